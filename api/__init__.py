@@ -1,0 +1,34 @@
+"""A graph compiler for Caffe nets.
+
+net = demitasse.compile("deploy.prototxt", weights="net.caffemodel")
+probabilities = net(data=images)["prob"]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from demitasse.compiling import compile
+    from demitasse.net import Net, load
+    from demitasse.report import MemoryPlan
+    from demitasse.support.errors import Error
+
+__all__ = ["Error", "MemoryPlan", "Net", "compile", "load"]
+
+# Imported on first use, so that loading a plan does not import the compiler.
+_HOMES = {"Error": "support.errors", "MemoryPlan": "report", "Net": "net", "compile": "compiling", "load": "net"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name == "caffe":
+        return import_module(f"{__name__}.caffe")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "caffe"]

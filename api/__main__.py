@@ -1,0 +1,5 @@
+import sys
+
+from demitasse.commands.main import main
+
+sys.exit(main())

@@ -1,0 +1,19 @@
+"""pycaffe's interface: `from demitasse import caffe`."""
+
+from demitasse.caffe.blob import Blob
+from demitasse.caffe.net import TEST, TRAIN, Net
+from demitasse.caffe.settings import layer_type_list, set_device, set_mode_cpu, set_mode_gpu, set_random_seed
+
+__version__ = "1.0.0"  # of the interface: scripts test it
+
+__all__ = [
+    "TEST",
+    "TRAIN",
+    "Blob",
+    "Net",
+    "layer_type_list",
+    "set_device",
+    "set_mode_cpu",
+    "set_mode_gpu",
+    "set_random_seed",
+]

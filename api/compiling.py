@@ -1,0 +1,141 @@
+"""Compiling a prototxt into a net."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from demitasse.codegen.cache import Progress
+from demitasse.compiler.definition import define
+from demitasse.compiler.lowering import lower
+from demitasse.compiler.options import choose_options
+from demitasse.compiler.parameters import Parameters
+from demitasse.compiler.pipeline import Compiler
+from demitasse.compiler.variants import Variants
+from demitasse.net import Net
+from demitasse.protos.matching import match_all_weights, unmatched_layers
+from demitasse.protos.text import read_net
+from demitasse.protos.weights import read_weights
+from demitasse.runtime.executor import Binding, Shapes
+from demitasse.runtime.native import Array
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.session import Session
+from demitasse.runtime.state import initial_state
+from demitasse.support.errors import Error, quoted
+from demitasse.support.files import StrPath
+from demitasse.support.sizes import shape_text
+
+
+def compile(
+    prototxt: StrPath,
+    weights: StrPath | None = None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
+    device: str = "cpu",
+    precision: str = "fp32",
+    threads: int | None = None,
+    target: str | None = None,
+    dynamic: bool = False,
+    phase: str = "test",
+    stages: Sequence[str] = (),
+    level: int | None = None,
+    progress: Progress | None = None,
+) -> Net:
+    """Compile a Caffe net.
+
+    The files are read and checked at once. Code is built for `shapes` if they are given, and otherwise for the first
+    inputs that the net is called on; it then takes any batch and image size.
+
+    weights: a .caffemodel, binary or HDF5. Without it the net can be inspected and saved, but not run.
+    shapes: input shapes to use instead of those that the prototxt declares.
+    outputs: the blobs to return, instead of those that no layer reads.
+    threads: by default OMP_NUM_THREADS, else every core that the process may use.
+    target: an instruction set; by default DEMITASSE_TARGET, else "native".
+    dynamic: make the saved plan take any image size, not only any batch.
+    phase, stages, level: the state that layers' include and exclude rules are matched against.
+    progress: called with the number of kernels built and the number to build.
+    """
+    options = choose_options(target, threads, device, precision, progress)
+    if phase not in ("test", "train", "TEST", "TRAIN"):
+        raise Error(f'phase is {phase!r} but must be "test" or "train"')
+    net = define(read_net(prototxt), phase.upper(), _names(stages), level)
+    if outputs:
+        net = net.needed_for(_names(outputs))
+    compiler = Compiler(net, Parameters(), options)
+    origin = _Compiled(compiler, net.input_shapes(shapes or {}), _names(outputs or net.results), weights, dynamic)
+    if shapes and weights is not None and not options.platform.obstacle():
+        origin.bind(origin.shapes)
+    mutable = [key for key, parameter in compiler.parameters.by_key.items() if parameter.mutable]
+    return Net(origin, initial_state(origin.weights, mutable))
+
+
+def _names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+class _Compiled:
+    def __init__(
+        self,
+        compiler: Compiler,
+        inputs: dict[str, tuple[int, ...]],
+        outputs: list[str],
+        weights: StrPath | None,
+        dynamic: bool,
+    ) -> None:
+        net, parameters = compiler.net, compiler.parameters
+        self.path: StrPath = net.path
+        self.threads, self.inputs, self.outputs = compiler.options.threads, inputs, outputs
+        self.ignored_inputs: Sequence[str] = net.ignored_inputs
+        self.sources: Sequence[StrPath | None] = [net.path, weights]
+        self.shapes = tuple(inputs.values())
+        lower(net, parameters, inputs, outputs)  # checks every layer, and finds the parameters
+        self.weights = parameters.written
+        if weights is not None:
+            self.weights = match_all_weights(parameters.slots, read_weights(weights), str(weights), self.weights)
+        self.has_weights = not unmatched_layers(parameters.slots, self.weights)
+        self._compiler = compiler
+        self._variants = Variants(compiler, self.weights, list(inputs), outputs, dynamic=dynamic)
+
+    def bind(self, shapes: Shapes) -> tuple[Session, Binding]:
+        if not self._variants.find(shapes):
+            self._check(shapes)
+        return self._variants.bind(shapes)
+
+    def _check(self, shapes: Shapes) -> None:
+        """Say in the caller's terms why the net cannot run on these shapes, if it cannot."""
+        self._compiler.options.platform.check(str(self.path))
+        if not self.has_weights:
+            raise Error(f"{self.path}: it was compiled without weights, so it cannot run; give them with weights=")
+        pairs = list(zip(self.inputs.items(), shapes, strict=True))
+        differences = " and ".join(
+            f"input {quoted(name)} has shape {shape_text(shape)} where the net has {shape_text(declared)}"
+            for (name, declared), shape in pairs
+            if shape != declared
+        )
+        for (_, declared), shape in pairs:
+            if len(shape) != len(declared):
+                raise Error(f"{self.path}: {differences}: {len(shape)} axes instead of {len(declared)}")
+        try:
+            if differences:
+                lower(self._compiler.net, self._compiler.parameters, dict(zip(self.inputs, shapes, strict=True)), [])
+        except Error as error:
+            raise Error(f"{differences}, and that does not fit: {error}") from None
+
+    @cached_property
+    def _draft(self) -> Plan:
+        return self._compiler.generate(self._variants.lower(self.shapes))
+
+    def describe(self) -> Plan:
+        return next((session.plan for session in self._variants.sessions), None) or self._draft
+
+    def export(self) -> tuple[Plan, dict[str, Array] | None]:
+        for session in self._variants.sessions:
+            return session.plan, session.prepared
+        (plan,) = self._compiler.build([self._draft])
+        if not self.has_weights:
+            return plan, None
+        foreign = plan.platform.obstacle()
+        session = Session(
+            self._compiler.native_preparer(self._variants.lower(self.shapes)) if foreign else plan, self.threads
+        )
+        session.prepare(self.weights)
+        return plan, session.prepared

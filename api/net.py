@@ -1,0 +1,159 @@
+"""A compiled net, and loading one from a plan file."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from demitasse.report import MemoryPlan, memory_plan
+from demitasse.runtime import machine
+from demitasse.runtime.executor import Binding, Shapes
+from demitasse.runtime.native import Array
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.plan_file import Stored, read_plan, write_plan
+from demitasse.runtime.session import Session
+from demitasse.runtime.state import initial_state
+from demitasse.support.errors import Error, listed, quoted, suggestion
+from demitasse.support.files import StrPath, refuse_overwriting
+from demitasse.support.sizes import hints
+
+
+class Origin(Protocol):
+    """Where a net's programs come from: the compiler, or a plan file."""
+
+    path: StrPath
+    threads: int
+    inputs: dict[str, tuple[int, ...]]
+    ignored_inputs: Sequence[str]
+    outputs: list[str]
+    sources: Sequence[StrPath | None]  # files that saving must not replace
+
+    def bind(self, shapes: Shapes) -> tuple[Session, Binding]: ...
+
+    def describe(self) -> Plan:
+        """The plan that would be saved, perhaps without its machine code."""
+
+    def export(self) -> tuple[Plan, dict[str, Array] | None]:
+        """The plan to save, and its prepared weights."""
+
+
+class Net:
+    """A compiled net. `demitasse.compile` and `demitasse.load` make one; calling it runs it."""
+
+    def __init__(self, origin: Origin, state: dict[str, Array]) -> None:
+        self._origin, self._state = origin, state
+        self._names = list(origin.inputs)
+        self._lock = threading.Lock()
+
+    @property
+    def inputs(self) -> dict[str, tuple[int, ...]]:
+        """Each input's name, and the shape that it was declared or compiled with."""
+        return dict(self._origin.inputs)
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self._origin.outputs)
+
+    @property
+    def plan(self) -> Plan:
+        """What `save` would write, as the compiler's own data, which may change between releases."""
+        with self._lock:
+            return self._origin.describe()
+
+    @property
+    def memory(self) -> MemoryPlan:
+        """The kernels and the memory plan. Print it, or read its fields."""
+        return memory_plan(self.plan, self._origin.threads)
+
+    def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
+        """Run on inputs given by name or in order. Returns new float32 arrays, by output name."""
+        if arrays or list(named) != self._names:
+            named = self._by_name(arrays, named)
+        inputs = {name: as_floats(name, array) for name, array in named.items()}
+        with self._lock:
+            session, binding = self._origin.bind(tuple([array.shape for array in inputs.values()]))
+            return session.executor.run(binding, inputs, self._state)
+
+    def _by_name(self, arrays: tuple[ArrayLike, ...], named: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+        path, names = self._origin.path, self._names
+        given = dict(zip(names, arrays, strict=False))
+        if len(arrays) > len(names) or given.keys() & named.keys():
+            raise Error(f"{path}: give each of its inputs once: {listed(names)}")
+        given.update(named)
+        for name in given:
+            if name not in names and name not in self._origin.ignored_inputs:
+                raise Error(
+                    f"{path}: there is no input {quoted(name)}{suggestion(name, names) or '; it has ' + listed(names)}"
+                )
+        if missing := [name for name in names if name not in given]:
+            raise Error(f"{path}: input {listed(missing)} was not given")
+        return {name: given[name] for name in names}
+
+    def save(self, path: StrPath) -> None:
+        """Write a plan file, which `demitasse.load` runs without a compiler."""
+        refuse_overwriting(path, *self._origin.sources)
+        with self._lock:
+            write_plan(path, Stored(*self._origin.export(), self._state))
+
+    def __repr__(self) -> str:
+        return f"<demitasse.Net {quoted(str(self._origin.path))}: {listed(self._names)} to {listed(self.outputs)}>"
+
+
+def as_floats(name: str, given: ArrayLike) -> Array:
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError) as error:
+        raise Error(f"input {quoted(name)} is not an array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise Error(f"input {quoted(name)} must hold real numbers, not {array.dtype}")
+    return array.astype(np.float32, order="C", copy=False)
+
+
+class _PlanFile:
+    def __init__(self, path: StrPath, session: Session, weights: StrPath | None) -> None:
+        program = session.plan.main
+        self.path, self.threads, self._session = path, session.threads, session
+        self.inputs = {name: hints(shape) for name, shape in program.shapes("input").items()}
+        self.ignored_inputs: Sequence[str] = session.plan.ignored_inputs
+        self.outputs = list(program.shapes("output"))
+        self.sources: Sequence[StrPath | None] = [weights]
+
+    def bind(self, shapes: Shapes) -> tuple[Session, Binding]:
+        try:
+            return self._session, self._session.executor.bind(shapes)
+        except Error as error:
+            raise Error(f"{self.path}: {error}") from None
+
+    def describe(self) -> Plan:
+        return self._session.plan
+
+    def export(self) -> tuple[Plan, dict[str, Array] | None]:
+        return self._session.plan, self._session.prepared
+
+
+def load(path: StrPath, weights: StrPath | None = None, *, threads: int | None = None) -> Net:
+    """Load a plan file. `weights` is for a plan compiled without them, or replaces those that it has.
+
+    A plan holds machine code, which this runs: load only plans that you trust.
+    """
+    stored = read_plan(path)
+    plan, state = stored.plan, stored.state
+    plan.platform.check(str(path))
+    if weights is not None:
+        from demitasse.protos.matching import match_all_weights
+        from demitasse.protos.weights import read_weights
+
+        arrays = match_all_weights(plan.slots, read_weights(weights), str(weights), plan.constants)
+        session = Session(plan, machine.thread_count(threads))
+        session.prepare(arrays)
+        state = initial_state({key: arrays[key].copy() for key in plan.main.shapes("state") if key in arrays}, arrays)
+    elif stored.prepared is None:
+        raise Error(f"{path}: it was compiled without weights; give them with --weights (weights=)")
+    else:
+        session = Session(plan, machine.thread_count(threads), stored.prepared)
+    session.executor  # noqa: B018 (loads the machine code now, so that a failure to is reported here)
+    return Net(_PlanFile(path, session, weights), state)

@@ -1,0 +1,1 @@
+"""From fused kernels to C, and from C to machine code."""

@@ -1,0 +1,144 @@
+"""The functions through which a template reads its input and delivers its results.
+
+They carry layouts, Concat offsets and any fused elementwise work, so templates know nothing of these. Each takes an
+index and a number of lanes `n`; the lanes run along the last coordinate.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from demitasse.codegen.arguments import Arguments, Fault
+from demitasse.ir import ops
+from demitasse.ir.layout import Layout
+from demitasse.ir.schedule import Kernel, elementwise_inputs
+from demitasse.ir.value import Map, Scalar, Value
+from demitasse.support.sizes import Expr, Shape
+
+# Any other function is the one of its name in templates/c, prefixed with "vec_".
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_LONG_FUNCTIONS = {"exp", "log", "pow", "random", "sigmoid", "tanh"}
+
+
+@dataclass(frozen=True)
+class Function:
+    """A hook, ready for the template to lay out."""
+
+    coordinates: int
+    statements: list[str]
+
+
+def _literal(number: float) -> str:
+    with np.errstate(over="ignore"):
+        number = float(np.float32(number))
+    if math.isfinite(number):
+        return f"{np.float32(number)!s}f"
+    return '__builtin_nanf("")' if math.isnan(number) else "-" * (number < 0) + "__builtin_inff()"
+
+
+class Hook:
+    def __init__(
+        self,
+        prefix: str,
+        layouts: dict[Value, Layout],
+        shape: Shape,
+        body: Sequence[Value],
+        given: Value | None = None,
+        stores: Sequence[Value] = (),
+        returns: Value | None = None,
+    ) -> None:
+        self.prefix, self.layouts, self.shape = prefix, layouts, shape
+        self.body, self.given, self.stores, self.returns = body, given, stores, returns
+        needed = [*(needed for value in body for needed in elementwise_inputs(value)), *filter(None, [returns])]
+        self.loads = [value for value in dict.fromkeys(needed) if value not in body and value is not given]
+        self.gathers = [value for value in body if isinstance(value.op, ops.Gather)]
+
+    @classmethod
+    def reading(cls, kernel: Kernel, layouts: dict[Value, Layout]) -> "Hook":
+        """`input(a, index..., n)`: the anchor's first input."""
+        assert kernel.anchor
+        x = kernel.anchor.inputs[0]
+        return cls("in", layouts, x.shape, kernel.prologue, returns=x)
+
+    @classmethod
+    def writing(cls, kernel: Kernel, layouts: dict[Value, Layout]) -> "Hook":
+        """`output(a, result, index..., n)`, which the template calls exactly once for each element."""
+        return cls("out", layouts, kernel.shape, kernel.epilogue, kernel.anchor, kernel.stores)
+
+    @property
+    def has_long_functions(self) -> bool:
+        return any(isinstance(value.op, Map) and value.op.function in _LONG_FUNCTIONS for value in self.body)
+
+    @property
+    def cost(self) -> int:
+        """Roughly the cycles for one vector."""
+        long = sum(isinstance(value.op, Map) and value.op.function in _LONG_FUNCTIONS for value in self.body)
+        return len(self.loads) + len(self.stores) + len(self.body) // 2 + 15 * (long + len(self.gathers))
+
+    def _strides(self, value: Value) -> Shape:
+        return self.layouts[value].broadcast(value.shape, len(self.shape))
+
+    def _table_strides(self, gather: Value) -> Shape:
+        assert isinstance(gather.op, ops.Gather)
+        return ops.replaced(self._strides(gather.inputs[0]), gather.op.axis, 0)
+
+    def strides(self) -> list[Shape]:
+        """Of everything it touches, stores first."""
+        return [*map(self._strides, (*self.stores, *self.loads)), *map(self._table_strides, self.gathers)]
+
+    def function(self, arguments: Arguments, axes: Sequence[int | None]) -> Function:
+        """The hook over these axes of its shape. None stands for a coordinate that is always 0."""
+        names: dict[Value, str] = {self.given: "result"} if self.given else {}
+        statements = []
+
+        def place(name: str, layout: Layout, strides: Shape) -> tuple[str, str]:
+            """The C for an element's address, and for the step from one lane to the next."""
+            name = f"{self.prefix}_{name}"
+            steps = [
+                arguments.stride(f"{name}_s{i}", 0 if axis is None else strides[axis]) for i, axis in enumerate(axes)
+            ]
+            virtual = isinstance(layout.storage.op, ops.Positions)
+            base = arguments.size(name, layout.offset) if virtual else arguments.pointer(name, layout)
+            terms = (f"i{i}" + f" * {step}" * (step != "1") for i, step in enumerate(steps) if step != "0")
+            return " + ".join([base, *terms]), steps[-1]
+
+        def load(name: str, value: Value) -> str:
+            source = self.layouts[value].storage.op
+            if isinstance(source, Scalar):
+                if isinstance(source.number, Expr):
+                    return f"splat({arguments.size(f'{self.prefix}_{name}', source.number)})"
+                return f"splat({_literal(source.number)})"
+            address, step = place(name, self.layouts[value], self._strides(value))
+            if isinstance(source, ops.Positions):
+                return f"{'(vec)' if source.exact else 'to_floats'}(positions({address}, {step}))"
+            return {"0": f"splat(*({address}))", "1": f"load({address}, n)"}.get(step, f"gather({address}, {step}, n)")
+
+        def compute(name: str, value: Value) -> str:
+            operands = [names[needed] for needed in elementwise_inputs(value)]
+            match value.op:
+                case Map(function) if function in _OPERATORS:
+                    return f" {_OPERATORS[function]} ".join(operands)
+                case Map(function):
+                    return f"vec_{function}({', '.join(operands)})"
+                case ops.Gather(axis):
+                    table = value.inputs[0]
+                    address, step = place(name, self.layouts[table], self._table_strides(value))
+                    pitch = arguments.size(f"{self.prefix}_{name}_pitch", self.layouts[table].strides[axis])
+                    limit = arguments.size(f"{self.prefix}_{name}_limit", table.shape[axis])
+                    fault = arguments.pointer("fault", Fault())
+                    return f"look_up({address}, {step}, {pitch}, {operands[0]}, {limit}, n, {fault})"
+            return operands[0]
+
+        for value in (*self.loads, *self.body):
+            name = f"v{len(statements)}"
+            statements.append(f"const vec {name} = {(load if value in self.loads else compute)(name, value)};")
+            names[value] = name
+        for index, value in enumerate(self.stores):
+            address, step = place(f"y{index}", self.layouts[value], self._strides(value))
+            call = f"store({address}" if step == "1" else f"scatter({address}, {step}"
+            statements.append(f"{call}, {names[value]}, n);")
+        if self.returns:
+            statements.append(f"return {names[self.returns]};")
+        return Function(len(axes), statements)

@@ -1,0 +1,73 @@
+"""Direct convolution and matrix products: register tiles of pixels by output channels, with no im2col copy."""
+
+from demitasse.codegen.kernels.writer import Launch, Writer
+from demitasse.codegen.targets import LINE_FLOATS
+from demitasse.ir import tuned
+from demitasse.ir.layout import axis_order, coalesce
+from demitasse.ir.tuned import DEPTH_STEP
+from demitasse.support.sizes import Size, ceil_div, hint, minimum, product, round_up
+
+_MOST_ROWS = 256  # in one task, whose row addresses are on the stack
+_SHORT_RUN = 32  # terms that are written out in full rather than looped over
+
+
+def gemm(writer: Writer) -> Launch:
+    op, x, arguments, target = writer.anchor.op, writer.anchor.inputs[0], writer.arguments, writer.target
+    assert isinstance(op, tuned.Gemm)
+    shape, sink, tile = writer.kernel.shape, writer.output, op.tile
+    channels, outputs, width = hint(x.shape[1]) // op.groups, op.outputs // op.groups, tile.vectors * target.lanes
+    depth = channels * hint(product(window.size for window in op.windows))
+    pixel_axes = axis_order(x.rank, channels_last=True)[:-1]
+    rows = product(shape[axis] for axis in pixel_axes)
+    packs = bool(writer.kernel.prologue)
+
+    if packs:
+        read = writer.input.strides()
+        taps: list[tuple[Size, Size]] = [(channels, 1)]
+    else:
+        layout = writer.layouts[x]
+        spatial = list(zip(layout.strides[2:], op.windows, strict=True))
+        read = [(*layout.strides[:2], *(stride * window.stride for stride, window in spatial))]
+        # Taps that follow each other in memory make one longer run.
+        steps = (*(stride * window.dilation for stride, window in spatial), 1)
+        extents = (*(window.size for window in op.windows), channels)
+        taps = [(extent, steps[axis]) for extent, axis in coalesce(extents, range(len(extents)), [steps])]
+        taps += [(1, 1)] * (not taps or taps[-1][1] != 1)
+        arguments.pointer("x", layout)
+    run = hint(taps.pop()[0])
+    runs: list[tuple[Size, int | None]] = [*coalesce(shape, pixel_axes, read + sink.strides())] or [(1, None)]
+    axes = [axis for _, axis in runs]
+    flat = coalesce(shape, pixel_axes, sink.strides())
+
+    tiles, panels = ceil_div(rows, tile.rows), ceil_div(outputs, width)
+    pitch = round_up(hint(x.shape[1]), LINE_FLOATS) + LINE_FLOATS  # rows a power of two apart would share cache sets
+    row_bytes = 4 * (pitch if packs else min(depth, 3 * channels))
+    most_tiles = max(1, min(_MOST_ROWS, target.l2_bytes // 3 // hint(row_bytes)) // tile.rows)
+    weight_bytes = 4 * depth * op.outputs
+    cycles = rows * depth * op.outputs // (2 * target.lanes)
+    by_panels = weight_bytes > 4 * hint(x.count)
+    tasks = writer.share_product(tiles, most_tiles, hint(panels) * op.groups, cycles, by_panels, repeats_work=packs)
+    # Small weights stay cached whatever the order, so each tile takes all panels and writes its rows whole.
+    sweep = 1 if weight_bytes <= target.l2_bytes // 4 else minimum(most_tiles, tiles)
+    writer.weights()
+    arguments.add(rows=rows, channels=channels, outputs=outputs, panels=panels, panel_floats=depth * width, sweep=sweep)
+    if packs:
+        arguments.scratch(minimum(most_tiles, tiles) * tile.rows * pitch)
+        arguments.add(pitch=pitch, all_channels=x.shape[1])
+    variables = {
+        "tile": tile,
+        "most_rows": _MOST_ROWS,
+        "input": packs and writer.input.function(arguments, [*axes, 1]),
+        "output": sink.function(arguments, [*(axes if len(flat) > 1 else [flat[0][1] if flat else None]), 1]),
+        "digits": [(f"i{i}", arguments.size(f"n{i}", extent)) for i, (extent, _) in enumerate(runs)],
+        "steps": [] if packs else [arguments.size(f"x_s{i}", read[0][axis or 0]) for i, axis in enumerate(axes)],
+        "taps": [(arguments.size(f"taps{i}", n), arguments.size(f"tap_s{i}", s)) for i, (n, s) in enumerate(taps)],
+        "looped": 0 if run <= _SHORT_RUN and run % DEPTH_STEP else arguments.size("run", run - run % DEPTH_STEP),
+        "unrolled": run if run <= _SHORT_RUN and run % DEPTH_STEP else run % DEPTH_STEP,
+        "flat": len(flat) <= 1,
+        "ragged": outputs % width != 0,
+        "whole_vectors": outputs % target.lanes == 0,
+        "in_registers": outputs % target.lanes == 0 and not sink.has_long_functions,
+        "prefetches": 0 if sweep == 1 and weight_bytes <= target.l2_bytes // 4 else writer.prefetches(tile, sweep),
+    }
+    return Launch("gemm", f"{'direct' if op.windows else 'matmul'} {tile}", tasks, variables)

@@ -1,0 +1,70 @@
+"""Windows within each channel (depthwise convolution and pooling), and across channels (LRN)."""
+
+from demitasse.codegen.kernels.writer import Launch, Writer
+from demitasse.codegen.targets import LINE_FLOATS
+from demitasse.ir import tuned
+from demitasse.ir.layout import axis_order, coalesce
+from demitasse.support.sizes import Size, hint, product, round_up
+
+_MOST_UNROLLED = 7  # columns of a window
+_PIXELS = 4  # in flight in the LRN kernel, so that a load never follows the store of the same floats too closely
+
+
+def stencil(writer: Writer) -> Launch:
+    op, x, arguments, target = writer.anchor.op, writer.anchor.inputs[0], writer.arguments, writer.target
+    assert isinstance(op, tuned.Stencil)
+    batch, channels, height, width = writer.kernel.shape
+    vertical, horizontal = op.windows
+    unrolled = horizontal.size <= _MOST_UNROLLED
+
+    def columns(pixels: int) -> list[int]:
+        taps = range(0, horizontal.span if unrolled else 1, horizontal.dilation)
+        return sorted({pixel * horizontal.stride + tap for pixel in range(pixels) for tap in taps})
+
+    def fits(pixels: int) -> bool:
+        live = pixels + min(horizontal.size, _MOST_UNROLLED) if op.function == "dot" else len(columns(pixels))
+        return live + 3 <= target.registers and (pixels <= 2 or not writer.output.has_long_functions)
+
+    # Neighbouring pixels share columns, so the fewest loads for a row wins.
+    pixels = min(filter(fits, range(8, 0, -1)), key=lambda count: -(-hint(width) // count) * (len(columns(count)) + 2))
+    if op.function == "dot":
+        writer.weights()
+    arguments.add(batch=batch, channels=channels, height=height, width=width, in_height=x.shape[2], in_width=x.shape[3])
+    variables = {
+        "input": writer.input.function(arguments, [0, 2, 3, 1]),
+        "output": writer.output.function(arguments, [0, 2, 3, 1]),
+        "function": op.function,
+        "vertical": vertical,
+        "horizontal": horizontal,
+        "pixels": pixels,
+        "columns": columns(pixels),
+        "taps": horizontal.size if unrolled else 1,
+        "whole_vectors": op.outputs % target.lanes == 0,
+    }
+    tasks = writer.share(batch * height, writer.anchor.count * vertical.size * horizontal.size // target.lanes)
+    name = {"dot": "depthwise", "max": "max pool", "sum": "sum pool"}[op.function]
+    return Launch("stencil", f"{name} {vertical.size}x{horizontal.size}", tasks, variables)
+
+
+def channel_sum(writer: Writer) -> Launch:
+    op, arguments, shape = writer.anchor.op, writer.arguments, writer.kernel.shape
+    assert isinstance(op, tuned.ChannelSum)
+    pixel_axes, strides = (
+        axis_order(len(shape), channels_last=True)[:-1],
+        writer.input.strides() + writer.output.strides(),
+    )
+    runs: list[tuple[Size, int | None]] = [*coalesce(shape, pixel_axes, strides)] or [(1, None)]
+    margin = round_up(op.size // 2, LINE_FLOATS)
+    pitch = round_up(shape[1], LINE_FLOATS) + margin
+    arguments.scratch(margin + _PIXELS * pitch)
+    arguments.add(channels=shape[1], pitch=pitch)
+    variables = {
+        "input": writer.input.function(arguments, [*(axis for _, axis in runs), 1]),
+        "output": writer.output.function(arguments, [*(axis for _, axis in runs), 1]),
+        "digits": [(f"i{i}", arguments.size(f"n{i}", extent)) for i, (extent, _) in enumerate(runs)],
+        "size": op.size,
+        "margin": margin,
+        "pixels": _PIXELS,
+    }
+    cycles = writer.anchor.count * (op.size + writer.output.cost) // writer.target.lanes
+    return Launch("channel_sum", "channel window", writer.share(product(n for n, _ in runs), cycles), variables)

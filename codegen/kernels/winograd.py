@@ -1,0 +1,64 @@
+"""Winograd convolution, with its three stages fused over as many blocks as stay in cache."""
+
+from demitasse.codegen.cook_toom import arithmetic, transforms
+from demitasse.codegen.kernels.writer import Launch, Writer
+from demitasse.codegen.targets import LINE_FLOATS
+from demitasse.ir import tuned
+from demitasse.ir.tuned import DEPTH_STEP
+from demitasse.support.sizes import ceil_div, hint, minimum, product, round_up
+
+_CACHED_WEIGHTS = 16  # times the second-level cache: larger weights come from memory on every pass over them
+
+
+def winograd(writer: Writer) -> Launch:
+    op, x, arguments, target = writer.anchor.op, writer.anchor.inputs[0], writer.arguments, writer.target
+    assert isinstance(op, tuned.Winograd)
+    tile, (batch, _, height, width) = op.tile, writer.kernel.shape
+    matrices = [transforms(length, window.size) for length, window in zip(op.block, op.windows, strict=True)]
+    spans = [len(matrix.input) for matrix in matrices]
+    points, panel_width = spans[0] * spans[1], tile.vectors * target.lanes
+    channels, outputs = hint(x.shape[1]) // op.groups, op.outputs // op.groups
+    depth, lines = hint(round_up(channels, DEPTH_STEP)), hint(round_up(channels, LINE_FLOATS))
+    down, across = (
+        ceil_div(extent * op.pool, length) for extent, length in zip((height, width), op.block, strict=True)
+    )
+    blocks = batch * down * across
+    tiles, panels = ceil_div(blocks, tile.rows), hint(ceil_div(outputs, panel_width))
+
+    # The further away the weights are, the more tiles must share each pass over them.
+    weight_bytes = 4 * points * depth * op.outputs
+    least = (
+        1 if weight_bytes <= target.l2_bytes // 2 else 4 if weight_bytes <= _CACHED_WEIGHTS * target.l2_bytes else 10
+    )
+    most_tiles = max(least, target.l2_bytes // 3 // (4 * points * (lines + panel_width) * tile.rows))
+    cycles = product([blocks, points, depth, op.outputs]) // (2 * target.lanes)
+    by_panels = op.groups > 1 or hint(tiles) <= most_tiles * (weight_bytes > target.l2_bytes)
+    tasks = writer.share_product(tiles, most_tiles, panels * op.groups, cycles, by_panels, repeats_work=True)
+
+    held = minimum(most_tiles, tiles)
+    # One more line than needed, so that the points do not share cache sets.
+    point_floats, block_floats = held * tile.rows * lines + LINE_FLOATS, points * panel_width + LINE_FLOATS
+    arguments.scratch(round_up(points * point_floats + held * tile.rows * block_floats, LINE_FLOATS))
+    writer.weights()
+    arguments.add(rows=blocks, batch=batch, down=down, across=across, height=height, width=width)
+    arguments.add(in_height=x.shape[2], in_width=x.shape[3], top=op.windows[0].before, left=op.windows[1].before)
+    arguments.add(
+        channels=channels, depth=depth, lines=lines, outputs=outputs, panels=panels, point_floats=point_floats
+    )
+    variables = {
+        "tile": tile,
+        "input": writer.input.function(arguments, [0, 2, 3, 1]),
+        "output": writer.output.function(arguments, [0, 2, 3, 1]),
+        "spans": spans,
+        "block": op.block,
+        "pool": op.pool,
+        "block_floats": block_floats,
+        "forward": [arithmetic(matrix.input) for matrix in matrices],
+        "backward": [arithmetic(matrix.output) for matrix in matrices],
+        "whole_inputs": channels % target.lanes == 0,
+        "whole_outputs": outputs % target.lanes == 0,
+        "prefetches": writer.prefetches(tile, ceil_div(tiles, arguments.sizes["blocks"])),
+    }
+    sizes = "x".join(str(window.size) for window in op.windows)
+    name = f"winograd F({op.block[0]}x{op.block[1]},{sizes}) {tile}" + ", max pool" * (op.pool > 1)
+    return Launch("winograd", name, tasks, variables)

@@ -1,0 +1,90 @@
+"""What the algorithms share: a kernel's hooks and arguments, and the ways to cut its work into tasks."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from demitasse.codegen.arguments import Arguments
+from demitasse.codegen.hooks import Hook
+from demitasse.codegen.targets import LINE_FLOATS, Target
+from demitasse.ir.layout import Layout
+from demitasse.ir.schedule import Kernel
+from demitasse.ir.tuned import DEPTH_STEP, Tile
+from demitasse.ir.value import Value
+from demitasse.support.sizes import Size, ceil_div, hint, maximum, minimum, round_up
+
+_TASK_CYCLES = 4000  # less work than this is not worth handing to another core
+_TASKS_PER_THREAD = 4  # so that a thread that falls behind can be relieved
+
+
+@dataclass(frozen=True)
+class Launch:
+    template: str
+    algorithm: str  # for people
+    tasks: Size
+    variables: dict[str, Any]
+
+
+@dataclass
+class Writer:
+    kernel: Kernel
+    layouts: dict[Value, Layout]
+    target: Target
+    threads: Size
+    always_split: bool  # use every thread however little the work, so that tests on small nets cover the splitting
+    arguments: Arguments = field(default_factory=Arguments)
+
+    @property
+    def anchor(self) -> Value:
+        assert self.kernel.anchor
+        return self.kernel.anchor
+
+    @property
+    def input(self) -> Hook:
+        return Hook.reading(self.kernel, self.layouts)
+
+    @property
+    def output(self) -> Hook:
+        return Hook.writing(self.kernel, self.layouts)
+
+    def weights(self) -> None:
+        self.arguments.pointer("weights", self.layouts[self.anchor.inputs[1]])
+
+    def tasks_worth(self, cycles: Size) -> Size:
+        """How many tasks this much work deserves: 1, or a multiple of the threads once there is enough."""
+        if self.always_split:
+            return self.threads
+        each = minimum(maximum(cycles // (8 * _TASK_CYCLES * self.threads), 1), _TASKS_PER_THREAD)
+        return minimum(maximum(cycles // _TASK_CYCLES, 1), self.threads * each)
+
+    def share(self, units: Size, cycles: Size) -> Size:
+        """Tasks that each take an even share of `units`, as the templates' `share` macro reads it."""
+        tasks = minimum(units, self.tasks_worth(cycles))
+        self.arguments.add(units=units, tasks=tasks)
+        return tasks
+
+    def share_product(
+        self, tiles: Size, most_tiles: int, panels: int, cycles: Size, by_panels: bool, repeats_work: bool
+    ) -> Size:
+        """Tasks that each take a block of at most `most_tiles` register tiles and a part of the weights' panels.
+
+        Cutting `by_panels` has each weight read by one thread only; cutting by rows keeps a thread on the pixels that
+        it wrote in the step before. If a task `repeats_work` for its block, parts are as few as the threads allow.
+        """
+        wanted = self.tasks_worth(cycles)
+        busy = minimum(wanted, self.threads)
+        blocks = ceil_div(tiles, most_tiles)
+        if by_panels:
+            parts = minimum(panels, busy if repeats_work else wanted)
+            blocks = minimum(tiles, maximum(blocks, ceil_div(busy, parts)))
+        else:
+            blocks = minimum(tiles, round_up(maximum(blocks, wanted), busy))
+            parts = minimum(panels, ceil_div(busy, blocks))
+        self.arguments.add(tiles=tiles, blocks=blocks, all_panels=panels, parts=parts)
+        return blocks * parts
+
+    def prefetches(self, tile: Tile, uses: Size) -> int:
+        """Lines for a register tile to prefetch per step, so that `uses` tiles on one panel bring in the next."""
+        floats = DEPTH_STEP * tile.vectors * self.target.lanes
+        lines = -(-floats // (LINE_FLOATS * min(max(hint(uses), 1), 4)))
+        self.arguments.add(prefetch_step=minimum(ceil_div(floats, maximum(uses, 1)), lines * LINE_FLOATS))
+        return lines

@@ -1,0 +1,65 @@
+"""The instruction sets that code is generated for. They differ only by this table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from demitasse.support.errors import Error, listed, quoted, suggestion
+
+LINE_FLOATS = 16  # a cache line
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    machine: str
+    lanes: int  # floats in a vector
+    registers: int  # vectors that a register tile may use
+    features: tuple[str, ...] = ()  # what the processor must have, as compilers spell it
+    spellings: Mapping[str, str] = field(default_factory=dict, compare=False)  # see templates/c/vectors.j2
+    l2_bytes: int = 512 * 1024
+
+
+_AVX = {
+    "sqrt": '__asm__("vsqrtps %1, %0" : "=v"(r) : "v"(a))',
+    "max": '__asm__("vmaxps %2, %1, %0" : "=v"(r) : "v"(b), "v"(a))',
+    "min": '__asm__("vminps %2, %1, %0" : "=v"(r) : "v"(b), "v"(a))',
+}
+_AVX2 = _AVX | {
+    "load_part": '__asm__("vmaskmovps %1, %2, %0" : "=x"(r) : "m"(*(const loose *)p), "x"(LANE < (int)n))',
+}
+_AVX512 = _AVX | {
+    "load_part": '__asm__("vmovups %1, %0%{%2%}%{z%}" : "=v"(r) : "m"(*(const loose *)p), "Yk"((short)((1 << n) - 1)))',
+    "store_part": '__asm__("vmovups %1, %0%{%2%}" : "+m"(*(loose *)p) : "v"(a), "Yk"((short)((1 << n) - 1)))',
+}
+_SSE = {
+    "sqrt": '__asm__("sqrtps %1, %0" : "=x"(r) : "x"(a))',
+    "max": "r = __builtin_ia32_maxps(b, a)",
+    "min": "r = __builtin_ia32_minps(b, a)",
+}
+_NEON = {"sqrt": '__asm__("fsqrt %0.4s, %1.4s" : "=w"(r) : "w"(a))'}
+
+# Best first. Without fused multiply-add, a product needs a register of its own.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("x86-64-v4", "x86_64", 16, 32, ("avx2", "fma", "avx512f", "avx512vl", "avx512dq"), _AVX512, 1024 * 1024),
+        Target("x86-64-v3", "x86_64", 8, 16, ("avx2", "fma"), _AVX2),
+        Target("x86-64", "x86_64", 4, 15, (), _SSE, 256 * 1024),
+        Target("aarch64", "aarch64", 4, 32, (), _NEON),
+    )
+}
+_ALIASES = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "x86-64-v2": "x86-64", "neon": "aarch64", "arm64": "aarch64"}
+
+
+def named_target(name: str) -> Target:
+    if (canonical := _ALIASES.get(name, name)) not in TARGETS:
+        known = ["native", *TARGETS]
+        raise Error(f"unknown target {quoted(name)}{suggestion(name, known) or '; choose from ' + listed(known)}")
+    return TARGETS[canonical]
+
+
+def best_target(machine: str, features: frozenset[str]) -> Target:
+    for target in TARGETS.values():
+        if target.machine == machine and features.issuperset(target.features):
+            return target
+    return Target("baseline", machine, 4, 15)

@@ -1,0 +1,1 @@
+"""From a prototxt to a plan: validation, layers, passes and memory planning."""

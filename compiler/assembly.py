@@ -1,0 +1,100 @@
+"""Turning scheduled kernels into a program: their source, their buffers, and the table of steps."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+import networkx as nx
+
+from demitasse.codegen.arguments import Fault, Scratch
+from demitasse.codegen.emit import emit
+from demitasse.codegen.kernels.writer import Writer
+from demitasse.compiler.definition import LayerDefinition
+from demitasse.compiler.options import Options
+from demitasse.compiler.passes.in_place import share_in_place
+from demitasse.compiler.passes.memory import Lifetime, plan_memory
+from demitasse.ir import ops
+from demitasse.ir.layout import Layout
+from demitasse.ir.schedule import Schedule
+from demitasse.ir.value import Op, Value
+from demitasse.runtime.program import THREADS, Buffer, Count, Kind, Program, Step
+from demitasse.support.sizes import Shape, Size, hint, symbol
+
+_KINDS: dict[type[Op], Kind] = {
+    ops.Input: "input",
+    ops.Output: "output",
+    ops.Parameter: "parameter",
+    ops.Prepared: "prepared",
+    ops.State: "state",
+}
+
+
+def assemble(
+    schedule: Schedule,
+    inputs: Mapping[str, Shape],
+    options: Options,
+    layers: Sequence[LayerDefinition],
+    sources: dict[str, int],
+) -> Program:
+    """Kernel sources not yet in `sources` are added to it, with their numbers."""
+    graph, owners, threads = schedule.graph, share_in_place(schedule), symbol(THREADS, options.threads)
+    buffers: dict[Hashable, Buffer] = {("input", name): Buffer(name, "input", shape) for name, shape in inputs.items()}
+
+    def buffer_of(storage: Value, step: int) -> Hashable:
+        if isinstance(storage.op, ops.Source | ops.Output):
+            key = (_KINDS[type(storage.op)], storage.op.name)
+            buffers.setdefault(key, Buffer(storage.op.name, key[0], storage.shape))
+            return key
+        owner = owners.get(storage, storage)
+        name = next((top for origin in sorted(graph.origins[owner])[::-1] for top in layers[origin].tops), "temporary")
+        buffers[owner] = replace(buffers.get(owner) or Buffer(name, "arena", owner.shape, step), last=step)
+        return owner
+
+    def pointer(place: Layout | Scratch | Fault, step: int) -> tuple[Hashable, Size]:
+        if isinstance(place, Layout):
+            return buffer_of(place.storage, step), place.offset
+        if isinstance(place, Scratch):
+            buffers["scratch", step] = Buffer("scratch", "arena", (threads, place.floats), step, step)
+            return ("scratch", step), 0
+        buffers["fault", step] = Buffer("fault", "fault", (3,))
+        return ("fault", step), 0
+
+    for result in graph.results:
+        buffer_of(schedule.layouts[result].storage, 0)
+    launches = []
+    for step, kernel in enumerate(schedule.kernels):
+        emitted = emit(Writer(kernel, schedule.layouts, options.target, threads, options.tuning == "force"))
+        launches.append((emitted, [pointer(place, step) for place in emitted.arguments.pointers.values()]))
+
+    buffers = _placed(buffers)
+    numbers = {key: number for number, key in enumerate(buffers)}
+    steps, counts = [], []
+    for kernel, (emitted, pointers) in zip(schedule.kernels, launches, strict=True):
+        if kernel.anchor and isinstance(kernel.anchor.op, ops.Nonzero):
+            counts.append(
+                Count(str(kernel.anchor.op.count), len(steps), numbers[kernel.anchor], kernel.anchor.count - 1)
+            )
+        origins = sorted({origin for value in kernel.members for origin in graph.origins[value]})
+        steps.append(
+            Step(
+                kernel=sources.setdefault(emitted.source, len(sources)),
+                algorithm=emitted.algorithm,
+                layers=tuple(layers[origin].proto.name for origin in origins),
+                tasks=emitted.tasks,
+                pointers=tuple((numbers[key], offset) for key, offset in pointers),
+                sizes=tuple(emitted.arguments.sizes.values()),
+            )
+        )
+    return Program(tuple(buffers.values()), tuple(steps), counts=tuple(counts))
+
+
+def _placed(buffers: dict[Hashable, Buffer]) -> dict[Hashable, Buffer]:
+    """The same buffers with those of the arena last, each after all that it lies above."""
+    placed = {key: buffer for key, buffer in buffers.items() if buffer.kind != "arena"}
+    keys = [key for key in buffers if key not in placed]
+    below = plan_memory([Lifetime(hint(buffers[key].bytes), buffers[key].first, buffers[key].last) for key in keys])
+    order = reversed(list(nx.topological_sort(nx.DiGraph(dict(enumerate(below))))))
+    numbers: dict[int, int] = {}
+    for index in order:
+        numbers[index] = len(placed)
+        placed[keys[index]] = replace(buffers[keys[index]], above=tuple(numbers[other] for other in below[index]))
+    return placed

@@ -1,0 +1,28 @@
+"""Each layer type as one function from values to values. Importing a module registers its types."""
+
+from demitasse.compiler.layers import (
+    arithmetic,
+    convolution,
+    losses,
+    neurons,
+    normalization,
+    pooling,
+    recurrent,
+    selection,
+    shapes,
+)
+from demitasse.compiler.layers.registry import LAYER_TYPES, unknown_type
+
+__all__ = [
+    "LAYER_TYPES",
+    "arithmetic",
+    "convolution",
+    "losses",
+    "neurons",
+    "normalization",
+    "pooling",
+    "recurrent",
+    "selection",
+    "shapes",
+    "unknown_type",
+]

@@ -1,0 +1,60 @@
+"""Layers that scale a blob by its own statistics, or by stored ones."""
+
+from demitasse.compiler.layers.context import Layer
+from demitasse.compiler.layers.registry import layer_type
+from demitasse.ir import ops
+from demitasse.ir.build import aligned, equal, mean, reshape, sqrt, where
+from demitasse.ir.value import Value, as_value
+from demitasse.protos.schema import enum_name
+from demitasse.support.errors import Error
+from demitasse.support.sizes import maximum, product
+
+
+@layer_type("BatchNorm")
+def batch_norm(layer: Layer, bottom: Value) -> Value:
+    p = layer.proto.batch_norm_param
+    x = bottom if bottom.rank > 1 else reshape(bottom, (bottom.count, 1))
+    x = layer.with_fixed(x, [1])
+    stored = p.use_global_stats if p.HasField("use_global_stats") else not layer.training
+    # The blobs are running sums of means and of variances, and the sum of their weights.
+    means, variances, weight = (layer.parameter((size,), 0.0, not stored) for size in (x.shape[1], x.shape[1], 1))
+    if stored:
+        factor = where(equal(weight, 0), 0, 1 / weight)
+        centred = x - aligned(means * factor, 1, x.rank)
+        variance = aligned(variances * factor, 1, x.rank)
+    else:
+        axes = (0, *range(2, x.rank))
+        average = mean(x, axes)
+        centred = x - average
+        variance = mean(centred * centred, axes)
+        samples = product(x.shape[axis] for axis in axes)
+        unbiased = variance * (as_value(samples) / maximum(samples - 1, 1))
+        layer.assign(means, means * p.moving_average_fraction + reshape(average, means.shape))
+        layer.assign(variances, variances * p.moving_average_fraction + reshape(unbiased, variances.shape))
+        layer.assign(weight, weight * p.moving_average_fraction + 1)
+    return reshape(centred * (1 / sqrt(variance + p.eps)), bottom.shape)
+
+
+@layer_type("LRN")
+def local_response(layer: Layer, x: Value) -> Value:
+    p = layer.proto.lrn_param
+    layer.rank(x, 4)
+    if p.local_size % 2 == 0:
+        raise Error(f"local_size is {p.local_size} but must be odd")
+    if enum_name(p, "norm_region") == "ACROSS_CHANNELS":
+        return ops.LRN(p.local_size, p.alpha, p.beta, p.k)(x)
+    window = ops.Window(p.local_size, 1, p.local_size // 2, p.local_size // 2)
+    return x * (ops.Pool("mean", (window, window))(x * x) * p.alpha + 1) ** -p.beta  # Caffe ignores k here
+
+
+@layer_type("MVN")
+def mean_variance(layer: Layer, x: Value) -> Value:
+    p = layer.proto.mvn_param
+    axes = range(1 if p.across_channels else 2, x.rank)
+    centred = x - mean(x, axes)
+    return centred / (sqrt(mean(centred * centred, axes)) + p.eps) if p.normalize_variance else centred
+
+
+@layer_type("Softmax")
+def softmax(layer: Layer, x: Value) -> Value:
+    return ops.Softmax(layer.axis(layer.proto.softmax_param.axis, x))(x)

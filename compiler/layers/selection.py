@@ -1,0 +1,40 @@
+"""Layers whose data decides which elements they pass on."""
+
+from demitasse.compiler.layers.context import Layer
+from demitasse.compiler.layers.registry import SOME, layer_type
+from demitasse.ir import ops
+from demitasse.ir.build import as_matrix, concat, move_axis, narrow, reshape, take_rows
+from demitasse.ir.value import Value
+
+
+@layer_type("ArgMax")
+def arg_max(layer: Layer, x: Value) -> Value:
+    p = layer.proto.argmax_param
+    k = layer.positive(p, "top_k")
+    axis = layer.axis(p.axis if p.HasField("axis") else 0, x)
+    lines = move_axis(x, axis, x.rank - 1) if p.HasField("axis") else as_matrix(x, 1)
+    rows = as_matrix(lines, lines.rank - 1)
+    layer.require(rows.shape[1], ">=", k, "top_k is {1} but there are only {0} values")
+    indices = ops.TopK(k)(rows)
+    values = ops.Gather(1)(rows, indices)
+    if p.HasField("axis"):
+        return move_axis(reshape(values if p.out_max_val else indices, (*lines.shape[:-1], k)), x.rank - 1, axis)
+    parts = [indices, values] if p.out_max_val else [indices]
+    return reshape(concat(parts, 1), (x.shape[0], len(parts), k, *(1,) * (x.rank - 3)))
+
+
+@layer_type("BatchReindex")
+def batch_reindex(layer: Layer, x: Value, indices: Value) -> Value:
+    layer.axis(0, x)
+    layer.rank(indices, 1)
+    return take_rows(x, indices)
+
+
+@layer_type("Filter", tops=SOME)
+def filter_rows(layer: Layer, first: Value, second: Value, *others: Value) -> list[Value]:
+    *bottoms, selector = first, second, *others
+    layer.require(len(layer.proto.top), "==", len(bottoms), "it has {0} tops for {1} bottoms to filter")
+    batch = selector.shape[layer.axis(0, selector)]
+    count = layer.count(batch)
+    kept = narrow(ops.Nonzero(count)(layer.reshape(selector, (batch,), "values in the selector")), 0, 1, count)
+    return [take_rows(layer.conform(x, (batch, *x.shape[1:]), f"bottom {i}"), kept) for i, x in enumerate(bottoms)]

@@ -1,0 +1,108 @@
+"""Choosing a tuned algorithm, and its tile, for each convolution, product, pooling and LRN."""
+
+import math
+from dataclasses import dataclass
+
+from demitasse.codegen.targets import LINE_FLOATS, Target
+from demitasse.compiler.passes import costs, decompose, packing
+from demitasse.compiler.passes.pooling import halves
+from demitasse.ir import build, ops, tuned
+from demitasse.ir.graph import Graph, Rewriting
+from demitasse.ir.value import Value
+from demitasse.support.sizes import Expr, hint, hints, product
+
+_FEW_ROWS = 4  # up to here a product waits on its weights, so skipping some is what counts
+_LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
+
+
+def _expected(value: Value) -> tuple[int, ...]:
+    extents = (max(hint(size), _LEAST_FREE_EXTENT) if isinstance(size, Expr) else size for size in value.shape[2:])
+    return tuple(max(size, 1) for size in (*hints(value.shape[:2]), *extents))
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    target: Target
+    force: bool
+
+    def __call__(self, value: Value, rewriting: Rewriting) -> Value | None:
+        match value:
+            case Value(ops.Conv()):
+                users = rewriting.users(value)
+                return None if len(users) == 1 and halves(users[0]) else self.convolution(value)
+            case Value(ops.Pool(), (Value(ops.Conv()) as conv,)):
+                return self.winograd(conv, pool=2) or self.pooling(value, rewriting.redo(conv, self.convolution(conv)))
+            case Value(ops.Pool(), (x,)):
+                return self.pooling(value, x)
+            case Value(ops.Matmul(), (a, b)):
+                return self.matmul(a, b)
+            case Value(ops.LRN() as op, (x,)) if isinstance(x.shape[1], int):
+                return decompose.local_response(x, op, tuned.ChannelSum(op.size)(x * x))
+        return decompose.to_plain_loops(value, rewriting)
+
+    def pooling(self, pool: Value, x: Value) -> Value:
+        op, channels = pool.op, x.shape[1]
+        assert isinstance(op, ops.Pool)
+        if not isinstance(channels, int):
+            return decompose.pool(x, op)
+        if pool.shape[2:] == (1, 1) and tuple(w.size + w.before for w in op.windows) == x.shape[2:]:
+            return (
+                build.reduce(op.function, x, (2, 3)) if not any(w.before for w in op.windows) else decompose.pool(x, op)
+            )
+        return tuned.Stencil(op.windows, channels, op.function)(x)
+
+    def matmul(self, a: Value, b: Value) -> Value:
+        filters = build.transpose(b, (1, 0))
+        match a:
+            case Value(ops.Reshape(), (x,)) if x.rank > 2 and x.shape[0] == a.shape[0] and x.inputs:
+                if all(isinstance(size, int) for size in x.shape[1:]):
+                    # Flattened images: read them as they lie, channels last, and reorder the weights instead.
+                    a = build.as_matrix(build.move_axis(x, 1, x.rank - 1), 1)
+                    filters = build.reshape(filters, (b.shape[1], *x.shape[1:]))
+        return self.product(a, filters, (), 1)
+
+    def convolution(self, conv: Value) -> Value:
+        op, (x, filters) = conv.op, conv.inputs
+        assert isinstance(op, ops.Conv)
+        outputs = hint(filters.shape[0])
+        if op.groups == outputs == x.shape[1] > 1 and len(op.windows) == 2:
+            taps = build.move_axis(build.reshape(filters, (outputs, *filters.shape[2:])), 0, 2)
+            return tuned.Stencil(op.windows, outputs, "dot")(x, taps)
+        if transformed := self.winograd(conv):
+            return transformed
+        padded, windows = build.pad_for(x, op.windows)
+        return self.product(padded, filters, windows, op.groups)
+
+    def product(self, x: Value, filters: Value, windows: tuple[ops.Window, ...], groups: int) -> Value:
+        outputs, depth = hint(filters.shape[0]), hint(product(filters.shape[1:]))
+        batch, _, *extents = _expected(ops.Conv(windows)(x, filters))
+        pixels = batch * math.prod(extents)
+        if pixels <= _FEW_ROWS and groups == 1 and set(x.shape[2:]) <= {1} and depth == x.shape[1]:
+            # Wide panels make long reads from memory; several give the threads something to share.
+            count = math.ceil(outputs / min(max(outputs // 8, 8 * LINE_FLOATS), 32 * LINE_FLOATS))
+            width = math.ceil(outputs / count / LINE_FLOATS) * LINE_FLOATS
+            return tuned.Gemv(outputs)(x, packing.panels(filters, 1, width))
+        tile = costs.direct(self.target, pixels, depth, outputs, groups).tile
+        weights = packing.panels(filters, groups, tile.vectors * self.target.lanes)
+        return tuned.Gemm(windows, outputs, groups, tile)(x, weights)
+
+    def winograd(self, conv: Value, pool: int = 1) -> Value | None:
+        op, (x, filters) = conv.op, conv.inputs
+        assert isinstance(op, ops.Conv)
+        outputs, channels, *sizes = hints(filters.shape)
+        if len(sizes) != 2 or any(w.stride > 1 or w.dilation > 1 for w in op.windows) or op.groups == outputs > 1:
+            return None
+        result = _expected(conv)
+        choice = costs.winograd(self.target, result, tuple(sizes), channels, op.groups, pool)
+        pixels, depth = math.prod(result) // outputs, channels * math.prod(sizes)
+        if not choice or not (
+            self.force or choice.cycles < costs.direct(self.target, pixels, depth, outputs, op.groups).cycles
+        ):
+            return None
+        weights = packing.winograd_panels(filters, op.groups, choice.tile.vectors * self.target.lanes, choice.block)
+        return tuned.Winograd(op.windows, outputs, op.groups, choice.tile, choice.block, pool)(x, weights)
+
+
+def choose_algorithms(graph: Graph, target: Target, tuning: str = "auto") -> Graph:
+    """`tuning` "force" takes Winograd wherever it is correct, and "off" takes plain loops; both are for tests."""
+    return graph.rewrite(decompose.to_plain_loops if tuning == "off" else _Chooser(target, tuning == "force"))

@@ -1,0 +1,75 @@
+"""Estimates, in cycles of one core, by which tiles and algorithms are chosen."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from demitasse.codegen.targets import Target
+from demitasse.ir.tuned import DEPTH_STEP, Tile
+
+# A core is taken to start two multiply-adds and two loads a cycle, each multiply-add lasting four. The other figures
+# were fitted to timings of single layers on Zen 3.
+_FMA_LATENCY = 4
+_TILE_OVERHEAD = 25
+_WEIGHT_BYTES_PER_CYCLE = 5  # from memory, with every core reading
+_CACHE_BYTES_PER_CYCLE = 20  # from the outer caches
+_TRANSFORM_CYCLES = 3.5  # per Winograd point and vector, on the way in or out
+MOST_POINTS = 8  # per axis: beyond this, Winograd's rounding error passes 1e-5 of the largest output
+
+
+@dataclass(frozen=True)
+class Choice:
+    cycles: float
+    tile: Tile
+    block: tuple[int, ...] = ()  # Winograd's outputs per block; none for the direct algorithm
+
+
+def _tiles(target: Target) -> Iterator[Tile]:
+    """Accumulators, one row of weights and one input must fit the registers; rows must fit the address registers."""
+    for rows, vectors in itertools.product(range(8, 0, -1), range(1, 7)):
+        if (rows + 1) * vectors + 1 <= target.registers:
+            yield Tile(rows, vectors)
+
+
+@lru_cache(maxsize=4096)
+def _product(target: Target, rows: int, depth: int, columns: int, count: int) -> Choice:
+    """The best tile for `count` matrix products, each with weights of its own."""
+
+    def cycles(tile: Tile) -> float:
+        width = tile.vectors * target.lanes
+        arithmetic, loads = tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 2
+        streaming = 4 * width / _CACHE_BYTES_PER_CYCLE
+        # No bound is ever quite hidden behind another.
+        step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16
+        panels = count * math.ceil(columns / width)
+        compute = math.ceil(rows / tile.rows) * panels * (depth * step + _TILE_OVERHEAD + 2 * arithmetic)
+        fetch = panels * depth * width * 4 / _WEIGHT_BYTES_PER_CYCLE
+        return max(compute, fetch) + min(compute, fetch) / 3
+
+    return min((Choice(cycles(tile), tile) for tile in _tiles(target)), key=lambda choice: choice.cycles)
+
+
+def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int) -> Choice:
+    return _product(target, pixels, depth, outputs // groups, groups)
+
+
+def winograd(
+    target: Target, result: tuple[int, ...], sizes: tuple[int, ...], channels: int, groups: int, multiple: int
+) -> Choice | None:
+    """The best block, in multiples of `multiple`, for filters of these `sizes` over `channels` per group."""
+    batch, outputs, *extents = result
+    depth = math.ceil(channels / DEPTH_STEP) * DEPTH_STEP
+    vectors = groups * (math.ceil(channels / target.lanes) + math.ceil(outputs / groups / target.lanes))
+    choices = []
+    lengths = [range(multiple, (MOST_POINTS + 1 - size if size > 1 else multiple) + 1, multiple) for size in sizes]
+    for block in itertools.product(*lengths):
+        points = math.prod(length + size - 1 for length, size in zip(block, sizes, strict=True))
+        blocks = batch * math.prod(math.ceil(extent / length) for extent, length in zip(extents, block, strict=True))
+        if min((length for length, size in zip(block, sizes, strict=True) if size > 1), default=1) > 1:
+            products = _product(target, blocks, depth, outputs // groups, groups * points)
+            choices.append(
+                Choice(products.cycles + blocks * points * vectors * _TRANSFORM_CYCLES, products.tile, block)
+            )
+    return min(choices, key=lambda choice: choice.cycles, default=None)

@@ -1,0 +1,87 @@
+"""Choosing row-major or channels-last memory for each value, and copying where a reader cannot take what it gets."""
+
+from demitasse.ir import ops, tuned
+from demitasse.ir.graph import Graph, Rewriting
+from demitasse.ir.layout import Layout, dense, has_adjacent_channels, is_row_major, view_layout
+from demitasse.ir.schedule import elementwise_inputs, occupies_memory
+from demitasse.ir.value import Map, Value
+
+
+def suits(user: Value, position: int, layout: Layout) -> bool:
+    """Whether `user` can read its input at `position` from this layout."""
+    shape = user.inputs[position].shape
+    if isinstance(user.op, ops.View):
+        return view_layout(user, layout) is not None
+    if isinstance(user.op, tuned.Tuned) and position == 0:
+        return has_adjacent_channels(shape, layout) and occupies_memory(layout)
+    if isinstance(user.op, tuned.Tuned | ops.TopK | ops.Nonzero):
+        return is_row_major(shape, layout) and occupies_memory(layout)
+    return occupies_memory(layout) or not (isinstance(user.op, ops.Gather) and position == 0)
+
+
+def wants_channels_last(graph: Graph) -> set[Value]:
+    """The inputs of tuned operations, and the parts that they are concatenated from."""
+    wanted: set[Value] = set()
+    for value in reversed(graph):
+        if isinstance(value.op, tuned.Tuned):
+            wanted.add(value.inputs[0])
+        elif isinstance(value.op, ops.Concat) and value in wanted:
+            wanted.update(value.inputs)
+    return wanted
+
+
+def _reads_channels_last(value: Value, layouts: dict[Value, Layout]) -> bool:
+    return any(
+        needed.rank > 2
+        and needed.shape[1] != 1
+        and layouts[needed].strides[1] == 1
+        and set(needed.shape[2:]) != {1}
+        and occupies_memory(layouts[needed])
+        for needed in (value.inputs if isinstance(value.op, ops.Gather) else elementwise_inputs(value))
+    )
+
+
+def is_channels_last(value: Value, layouts: dict[Value, Layout], wanted: bool) -> bool:
+    """How a value that is no view lies in memory of its own, given the layouts of its inputs."""
+    if isinstance(value.op, Map | ops.Concat | ops.Reduce | ops.Gather):
+        return wanted or _reads_channels_last(value, layouts)
+    return value.op.channels_last if isinstance(value.op, tuned.Copy) else isinstance(value.op, tuned.Tuned)
+
+
+def own_layout(value: Value, layouts: dict[Value, Layout], wanted: bool) -> Layout:
+    if isinstance(value.op, ops.Assign):
+        return layouts[value.inputs[0]]
+    if not isinstance(value.op, ops.View):
+        return dense(value, is_channels_last(value, layouts, wanted))
+    layout = view_layout(value, layouts[value.inputs[0]])
+    assert layout, "insert_copies comes first"
+    return layout
+
+
+def insert_copies(graph: Graph) -> tuple[Graph, set[Value]]:
+    """A graph in which every input suits its user, and those of its values that lie channels-last."""
+    wanted = wants_channels_last(graph)
+    layouts: dict[Value, Layout] = {}
+    copies: dict[tuple[Value, bool], Value] = {}
+    channels_last: set[Value] = set()
+
+    def settle(value: Value, wanted: bool) -> Value:
+        layouts[value] = own_layout(value, layouts, wanted)
+        if is_channels_last(value, layouts, wanted):
+            channels_last.add(value)
+        return value
+
+    def suitable(user: Value, position: int) -> Value:
+        needed = user.inputs[position]
+        if suits(user, position, layouts[needed]):
+            return needed
+        key = (needed, isinstance(user.op, tuned.Tuned) and position == 0)
+        if key not in copies:
+            copies[key] = settle(tuned.Copy(key[1])(needed), False)
+        return copies[key]
+
+    def rule(value: Value, rewriting: Rewriting) -> Value:
+        inputs = tuple(suitable(value, position) for position in range(len(value.inputs)))
+        return settle(value if inputs == value.inputs else value.op(*inputs), rewriting.visiting in wanted)
+
+    return graph.rewrite(rule), channels_last

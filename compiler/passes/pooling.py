@@ -1,0 +1,36 @@
+"""Moving max pooling up to the convolution before it, where it can be fused, and leaving less for what lay between."""
+
+from demitasse.ir import ops
+from demitasse.ir.graph import Graph, Rewriting
+from demitasse.ir.value import Map, Value
+
+
+def halves(pool: Value) -> bool:
+    """Whether a value is the maximum of each 2x2 block of an input that they cover exactly."""
+    match pool:
+        case Value(ops.Pool("max", windows), (x,)):
+            tiling = all((w.size, w.stride, w.before) == (2, 2, 0) for w in windows)
+            return tiling and tuple(2 * extent for extent in pool.shape[2:]) == x.shape[2:]
+    return False
+
+
+def pool_first(value: Value, rewriting: Rewriting) -> Value | None:
+    """max(f(x)) == f(max(x)) for an f that never decreases and is the same at every pixel."""
+    if not halves(value):
+        return None
+    between, x = [], value.inputs[0]
+    while x.op in (Map("add"), Map("max"), Map("min")) and rewriting.has_one_user(x):
+        if set(x.inputs[1].shape[2:]) - {1} or x.inputs[0].shape != x.shape:
+            return None
+        between.append(x)
+        x = x.inputs[0]
+    if not (between and isinstance(x.op, ops.Conv) and rewriting.has_one_user(x)):
+        return None
+    pooled = rewriting.redo(value, value.op(x))
+    for step in reversed(between):
+        pooled = rewriting.redo(step, step.op(pooled, step.inputs[1]))
+    return pooled
+
+
+def hoist_pooling(graph: Graph) -> Graph:
+    return graph.rewrite(pool_first)

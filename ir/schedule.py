@@ -1,0 +1,60 @@
+"""A graph grouped into kernels, in the order they run."""
+
+from dataclasses import dataclass, field
+
+from demitasse.ir import ops
+from demitasse.ir.graph import Graph
+from demitasse.ir.layout import Layout
+from demitasse.ir.tuned import Copy
+from demitasse.ir.value import Map, Scalar, Value
+from demitasse.support.sizes import Shape
+
+
+def is_elementwise(value: Value) -> bool:
+    return isinstance(value.op, Map | Copy | ops.Gather | ops.Output | ops.Assign)
+
+
+def elementwise_inputs(value: Value) -> tuple[Value, ...]:
+    """The inputs that an elementwise value reads at its own index: not a Gather's table, nor an Assign's target."""
+    return value.inputs[1:] if isinstance(value.op, ops.Gather | ops.Assign) else value.inputs
+
+
+def occupies_memory(layout: Layout) -> bool:
+    return not isinstance(layout.storage.op, Scalar | ops.Positions)
+
+
+@dataclass(eq=False)
+class Kernel:
+    """At most one anchor (a product, window or reduction) with elementwise work on either side.
+
+    The prologue computes the anchor's first input as it is read. The epilogue runs on each element of the anchor's
+    result, or on its own if there is no anchor. Only `stores` reach memory.
+    """
+
+    shape: Shape
+    anchor: Value | None = None
+    prologue: list[Value] = field(default_factory=list)
+    epilogue: list[Value] = field(default_factory=list)
+    stores: list[Value] = field(default_factory=list)
+
+    @property
+    def members(self) -> list[Value]:
+        return [*self.prologue, *filter(None, [self.anchor]), *self.epilogue]
+
+    def reads(self) -> list[tuple[Value, bool]]:
+        """Each value read from memory, and whether that is only at the index being written."""
+        members, epilogue = set(self.members), set(self.epilogue)
+        return [
+            (needed, value in epilogue and needed.shape == self.shape and not (position == 0 and gathers))
+            for value in self.members
+            for gathers in [isinstance(value.op, ops.Gather)]
+            for position, needed in enumerate(value.inputs)
+            if needed not in members
+        ]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    graph: Graph
+    layouts: dict[Value, Layout]
+    kernels: list[Kernel]

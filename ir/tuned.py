@@ -1,0 +1,100 @@
+"""Operations that name an algorithm. They appear once a target is chosen, and each has a template.
+
+Their first input is read with channels innermost. Their second, the weights, is dense and already packed.
+"""
+
+from dataclasses import dataclass
+
+from demitasse.ir.ops import Window, window_places
+from demitasse.ir.value import Op
+from demitasse.support.sizes import Shape
+
+DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The accumulators of a matrix product: rows (pixels) by vectors of output channels."""
+
+    rows: int
+    vectors: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.vectors}"
+
+
+@dataclass(frozen=True)
+class Tuned(Op):
+    pass
+
+
+@dataclass(frozen=True)
+class Sliding(Tuned):
+    windows: tuple[Window, ...]
+    outputs: int
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (shapes[0][0], self.outputs, *window_places(self.windows, shapes[0][2:]))
+
+
+@dataclass(frozen=True)
+class Gemm(Sliding):
+    """An unpadded convolution of any rank, as an implicit matrix product; without windows, a plain one.
+
+    Weights: (groups, panels, window positions * channels, panel width).
+    """
+
+    groups: int
+    tile: Tile
+
+    @property
+    def is_pointwise(self) -> bool:
+        return all(window.size == window.stride == 1 for window in self.windows)
+
+
+@dataclass(frozen=True)
+class Winograd(Sliding):
+    """A 2-D convolution of stride 1 in blocks of `block` outputs, then the maximum of each `pool` by `pool` of them.
+
+    Weights: (groups, panels, points, channels rounded up to DEPTH_STEP, panel width).
+    """
+
+    groups: int
+    tile: Tile
+    block: tuple[int, ...]
+    pool: int = 1
+
+    def result(self, *shapes: Shape) -> Shape:
+        batch, outputs, *extents = super().result(*shapes)
+        return (batch, outputs, *(extent // self.pool for extent in extents))
+
+
+@dataclass(frozen=True)
+class Stencil(Sliding):
+    """A 2-D window within each channel: its "max", its "sum", or its "dot" with weights (height, width, channels)."""
+
+    function: str
+
+
+@dataclass(frozen=True)
+class Gemv(Tuned):
+    """A product with few rows, which passes over the weights of zero inputs. Weights: (panels, depth, panel width)."""
+
+    outputs: int
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (shapes[0][0], self.outputs, *shapes[0][2:])
+
+
+@dataclass(frozen=True)
+class ChannelSum(Tuned):
+    """The sum over `size` neighbouring channels."""
+
+    size: int
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """Its input in memory of its own."""
+
+    channels_last: bool = False

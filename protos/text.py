@@ -1,0 +1,84 @@
+"""Reading prototxt files."""
+
+import re
+from dataclasses import dataclass
+
+from google.protobuf import text_format
+
+from demitasse.protos.schema import POOL, Message, message_class
+from demitasse.protos.upgrade import upgrade_net
+from demitasse.support.errors import Error, quoted, suggestion
+from demitasse.support.files import StrPath, read_bytes
+
+_TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\w+|[{}<>\n]""")
+
+
+@dataclass(frozen=True)
+class NetFile:
+    """A net in the current format, and the line on which each of its layers starts."""
+
+    path: str
+    net: Message
+    lines: tuple[int, ...]
+
+
+def read_net(path: StrPath) -> NetFile:
+    text = _read_text(path)
+    net = _parse(text, "caffe.NetParameter", path)
+    starts = _block_lines(text)
+    try:
+        origins = upgrade_net(net)
+    except Error as error:
+        raise Error(f"{path}: {error}") from None
+    if not net.layer:
+        raise Error(f"{path}: it defines no layers")
+    layers, inputs = starts.get("layer") or starts.get("layers", []), starts.get("input_shape", [1])
+    return NetFile(str(path), net, tuple(inputs[0] if origin is None else layers[origin] for origin in origins))
+
+
+def _read_text(path: StrPath) -> str:
+    text = read_bytes(path).decode("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise Error(f"{path}: this is not UTF-8 text; expected a prototxt, not weights, a plan or a UTF-16 file")
+    return text
+
+
+def _parse(text: str, message_name: str, path: StrPath) -> Message:
+    try:
+        message = text_format.Parse(text, message_class(message_name)())
+    except text_format.ParseError as error:
+        raise Error(f"{path}:{error.GetLine() or text.count(chr(10)) + 1}: {_explain(str(error))}") from None
+    except RecursionError:
+        raise Error(f"{path}: its blocks are nested too deeply") from None
+    if missing := message.FindInitializationErrors():
+        raise Error(f"{path}: required field {missing[0]} is missing")
+    return message
+
+
+def _explain(complaint: str) -> str:
+    if found := re.search(r'Message type "([\w.]+)" has no field named "(.*)"', complaint):
+        kind = POOL.FindMessageTypeByName(found[1])
+        return f"{kind.name} has no field {quoted(found[2])}{suggestion(found[2], kind.fields_by_name)}"
+    if found := re.search(r'Enum type "([\w.]+)" has no value named (.*)\.', complaint):
+        enum = POOL.FindEnumTypeByName(found[1])
+        return f"{found[2]} is not a {enum.name}; choose from {', '.join(enum.values_by_name)}"
+    complaint = re.sub(r"^\d+:\d+ : ", "", complaint).replace("\r", "")
+    return complaint if len(complaint) < 300 else f"{complaint[:100]} ... {complaint[-150:]}"
+
+
+def _block_lines(text: str) -> dict[str, list[int]]:
+    """Where each outermost block starts, by field name. The protobuf parser keeps no positions."""
+    starts: dict[str, list[int]] = {}
+    line, depth, field = 1, 0, ""
+    for token in _TOKEN.findall(text):
+        if token == "\n":
+            line += 1
+        elif token in "{<":
+            if depth == 0:
+                starts.setdefault(field, []).append(line)
+            depth += 1
+        elif token in "}>":
+            depth -= 1
+        elif depth == 0 and token.isidentifier():
+            field = token
+    return starts

@@ -1,0 +1,130 @@
+"""Reading and writing weight files: .caffemodel, binary or HDF5, and single blobs."""
+
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from demitasse.protos.schema import Message, message_class
+from demitasse.support.errors import Error, quoted
+from demitasse.support.files import StrPath, read_bytes, replacing
+from demitasse.support.sizes import shape_text
+
+Array: TypeAlias = NDArray[np.float32]
+
+_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
+_NOT_WEIGHTS = {
+    b"version https://git-lfs": "it is a Git LFS pointer, not the weights; fetch them with `git lfs pull`",
+    b"<": "it is a web page, not weights; download the file again from its raw link",
+    b"PK\x03\x04": "it is a zip archive; unpack the .caffemodel from it",
+    b"\x1f\x8b": "it is a gzip archive; unpack the .caffemodel from it",
+}
+
+
+@dataclass(frozen=True)
+class StoredBlob:
+    values: Array
+    legacy: bool = False  # it has four axes whatever its real shape, which is the last of them
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return self.values.shape == ((1,) * (4 - len(shape)) + shape if self.legacy else shape)
+
+
+StoredLayers: TypeAlias = list[tuple[str, list[StoredBlob]]]
+
+
+def read_weights(path: StrPath) -> StoredLayers:
+    """The name and blobs of each layer in the file."""
+    data = read_bytes(path)
+    if data.startswith(b"\x89HDF"):
+        return _read_hdf5(data, path)
+    net = _decode(data, "weights.Net", path)
+    layers = [*net.layer, *(old.layer if old.HasField("layer") else old for old in net.layers)]
+    if not layers:
+        raise Error(f"{path}: it holds no layers; expected a .caffemodel")
+    names = [layer.name.decode(errors="replace") for layer in layers]
+    return [
+        (name, [stored_blob(blob, f"{path}: layer {quoted(name)}") for blob in layer.blobs])
+        for name, layer in zip(names, layers, strict=True)
+    ]
+
+
+def read_blob(path: StrPath) -> Array:
+    return stored_blob(_decode(read_bytes(path), "weights.Blob", path), str(path)).values
+
+
+def _decode(data: bytes, message_name: str, path: StrPath) -> Message:
+    if not data:
+        raise Error(f"{path}: the file is empty")
+    for start, complaint in _NOT_WEIGHTS.items():
+        if data.startswith(start):
+            raise Error(f"{path}: {complaint}")
+    try:
+        return message_class(message_name).FromString(data)
+    except DecodeError:
+        raise Error(f"{path}: it is cut short ({len(data):,} bytes), damaged or not in Caffe's binary format") from None
+
+
+def stored_blob(blob: Message, place: str) -> StoredBlob:
+    legacy = any(map(blob.HasField, ("num", "channels", "height", "width")))
+    shape = (blob.num, blob.channels, blob.height, blob.width) if legacy else tuple(blob.shape.dim)
+    if raw := getattr(blob, "raw_data", None):
+        if blob.raw_data_type not in _RAW_TYPES:
+            raise Error(f"{place}: raw_data_type {blob.raw_data_type} is not double, float or half")
+        kind = np.dtype(_RAW_TYPES[blob.raw_data_type])
+        values = np.frombuffer(raw, kind, len(raw) // kind.itemsize).astype(np.float32)
+    else:
+        values = np.array(blob.double_data or blob.data, np.float32)
+    if values.size != math.prod(shape) or min(shape, default=0) < 0:
+        raise Error(f"{place}: a blob of shape {shape_text(shape)} holds {values.size} values")
+    return StoredBlob(values.reshape(shape), legacy)
+
+
+def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
+    import h5py
+
+    layers: StoredLayers = []
+
+    def visit(name: str, node: Any) -> None:
+        # A layer name with slashes is a path of groups.
+        if isinstance(node, h5py.Group):
+            blobs = sorted((int(key), item) for key, item in node.items() if isinstance(item, h5py.Dataset))
+            if blobs:
+                layers.append((name, [StoredBlob(np.asarray(item, np.float32)) for _, item in blobs]))
+
+    try:
+        with h5py.File(io.BytesIO(data)) as file:
+            file["data"].visititems(visit)
+    except (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        raise Error(f"{path}: it is cut short, damaged or not a file of HDF5 weights: {error}") from None
+    return layers
+
+
+def write_weights(path: StrPath, name: str, layers: Iterable[tuple[Message, Sequence[Array]]]) -> None:
+    """Write a .caffemodel from each layer's definition and blobs."""
+    make_net, make_blob = message_class("caffe.NetParameter"), message_class("weights.PackedBlob")
+    with replacing(path) as file:
+        file.write(make_net(name=name).SerializeToString())
+        for definition, arrays in layers:
+            # Messages written end to end read as one, so only one layer is in memory at a time.
+            net = make_net(layer=[definition])
+            net.layer[0].ClearField("blobs")
+            for array in arrays:
+                packed = make_blob(data=array.astype("<f4", copy=False).tobytes(), shape={"dim": array.shape})
+                net.layer[0].blobs.add().MergeFromString(packed.SerializeToString())
+            file.write(net.SerializeToString())
+
+
+def write_hdf5_weights(path: StrPath, layers: Mapping[str, Sequence[Array]]) -> None:
+    import h5py
+
+    with replacing(path) as raw, h5py.File(raw, "w") as file:
+        root = file.create_group("data")
+        for name, arrays in layers.items():
+            for index, array in enumerate(arrays):
+                root[f"{name}/{index}".lstrip("/")] = array

@@ -1,0 +1,1 @@
+"""Running a plan. Nothing here needs a compiler."""

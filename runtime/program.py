@@ -1,0 +1,90 @@
+"""A compiled program as data: buffers, and steps that call kernels on them. Sizes may depend on the inputs' shapes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from demitasse.support.errors import Error, quoted
+from demitasse.support.sizes import Bindings, Guard, Shape, Size, product, shape_text
+
+THREADS = "threads"  # a symbol that every program may use
+ALIGNMENT = 64  # bytes
+
+Kind = Literal["input", "output", "state", "parameter", "prepared", "arena", "fault"]
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    kind: Kind
+    shape: Shape
+    first: int = 0  # the steps over which an arena buffer is live
+    last: int = 0
+    above: tuple[int, ...] = ()  # the buffers that it is placed above, all earlier in the program's list
+
+    @cached_property
+    def bytes(self) -> Size:
+        return 4 * product(self.shape)
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: int  # which of the plan's libraries
+    algorithm: str
+    layers: tuple[str, ...]
+    tasks: Size
+    pointers: tuple[tuple[int, Size], ...]  # a buffer, and an offset in floats
+    sizes: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Count:
+    """A symbol whose value is the first element of `buffer` once `step` has run. Memory is planned for its `bound`."""
+
+    symbol: str
+    step: int
+    buffer: int
+    bound: Size
+
+
+@dataclass(frozen=True)
+class Program:
+    buffers: tuple[Buffer, ...]
+    steps: tuple[Step, ...]
+    guards: tuple[Guard, ...] = ()
+    counts: tuple[Count, ...] = ()
+
+    def shapes(self, kind: Kind) -> dict[str, Shape]:
+        return {buffer.name: buffer.shape for buffer in self.buffers if buffer.kind == kind}
+
+    def symbols_for(self, shapes: Mapping[str, tuple[int, ...]], threads: int) -> dict[str, int]:
+        """The values that inputs of these shapes give the symbols, with each count at its bound."""
+        values = {THREADS: threads}
+        for name, expected in self.shapes("input").items():
+            given = shapes[name]
+            pairs = list(zip(expected, given, strict=False))
+            if len(given) != len(expected) or any(isinstance(size, int) and size != actual for size, actual in pairs):
+                accepted = "x".join(str(size) if isinstance(size, int) else "any" for size in expected)
+                problem = f"input {quoted(name)} has shape {shape_text(given)} but the plan takes {accepted}"
+                if len(given) == len(expected) and all(size == n or not isinstance(size, int) for size, n in pairs[:2]):
+                    problem += "; compile with --dynamic (dynamic=True) for a plan that takes other image sizes"
+                raise Error(problem)
+            values.update({str(size): actual for size, actual in pairs if not isinstance(size, int)})
+        for count in self.counts:
+            values[count.symbol] = Bindings(values)(count.bound)
+        return values
+
+    def arena_layout(self, size: Bindings) -> tuple[dict[int, int], int]:
+        """Each arena buffer's offset, and the arena's size, in bytes."""
+        offsets: dict[int, int] = {}
+        ends: dict[int, int] = {}
+        for index, buffer in enumerate(self.buffers):
+            if buffer.kind == "arena":
+                offsets[index] = aligned(max((ends[other] for other in buffer.above), default=0))
+                ends[index] = offsets[index] + size(buffer.bytes)
+        return offsets, max(ends.values(), default=0)

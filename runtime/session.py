@@ -1,0 +1,60 @@
+"""A plan together with its prepared weights, ready to run."""
+
+import math
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from demitasse.runtime.executor import Executor
+from demitasse.runtime.native import Array, allocate
+from demitasse.runtime.plan import Plan
+from demitasse.runtime.program import Program, Step, aligned
+from demitasse.support.sizes import hints
+
+
+def pack(shapes: Mapping[str, tuple[int, ...]], block: Array | None = None) -> tuple[dict[str, Array], Array]:
+    """Arrays of these shapes, end to end in one block with each on a cache line, and that block."""
+    lengths = [aligned(4 * math.prod(shape)) // 4 for shape in shapes.values()]
+    block = allocate(sum(lengths), "the weights") if block is None else block
+    arrays, start = {}, 0
+    for (name, shape), length in zip(shapes.items(), lengths, strict=True):
+        arrays[name] = block[start : start + math.prod(shape)].reshape(shape)
+        start += length
+    return arrays, block
+
+
+def _affected(program: Program, changed: Collection[str]) -> list[Step]:
+    """The steps that read these parameters, and all that pass values to or from those."""
+    touching: dict[int, list[int]] = {}
+    for number, step in enumerate(program.steps):
+        for index, _ in step.pointers:
+            touching.setdefault(index, []).append(number)
+    pending = [i for i, buffer in enumerate(program.buffers) if buffer.kind == "parameter" and buffer.name in changed]
+    found: set[int] = set()
+    while pending:
+        for number in touching.pop(pending.pop(), ()):
+            found.add(number)
+            pending += [i for i, _ in program.steps[number].pointers if program.buffers[i].kind == "arena"]
+    return [program.steps[number] for number in sorted(found)]
+
+
+class Session:
+    def __init__(self, plan: Plan, threads: int, prepared: dict[str, Array] | None = None) -> None:
+        self.plan, self.threads = plan, threads
+        shapes = {name: hints(shape) for name, shape in plan.prepare.shapes("output").items()}
+        self.prepared = pack(shapes)[0] if prepared is None else prepared
+
+    @cached_property
+    def executor(self) -> Executor:
+        return Executor(self.plan.main, self.plan.libraries, self.threads, self.prepared)
+
+    def prepare(self, parameters: Mapping[str, Array], changed: Collection[str] | None = None) -> None:
+        """Compute the prepared weights, or only those that depend on the `changed` parameters."""
+        program = self.plan.prepare
+        only = None if changed is None else _affected(program, changed)
+        if only != [] and program.steps:
+            arrays = {**self.plan.constants, **parameters}
+            fixed = {name: np.ascontiguousarray(arrays[name]) for name in program.shapes("parameter")}
+            executor = Executor(program, self.plan.libraries, self.threads, fixed)
+            executor.run(executor.bind(()), {}, {}, self.prepared, only)

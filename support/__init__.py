@@ -1,0 +1,1 @@
+"""Errors, size expressions and atomic file writes."""
