@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -27,6 +28,7 @@ def match_weights(wanted: Sequence[Slots], stored: StoredLayers, source: str) ->
     by_name: dict[str, list[Slots]] = {}
     for slots in wanted:
         by_name.setdefault(slots.layer, []).append(slots)
+    users = Counter(key for slots in wanted for key in slots.keys)
     found = {}
     for name, blobs in stored:
         namesakes = by_name.get(name)
@@ -34,11 +36,11 @@ def match_weights(wanted: Sequence[Slots], stored: StoredLayers, source: str) ->
             continue
         slots = namesakes.pop(0) if len(namesakes) > 1 else namesakes[0]
         place = f"{source}: layer {quoted(name)}"
-        # An HDF5 file holds a shared parameter once, under its first layer.
-        lacking = [key for key in slots.keys[len(blobs) :] if sum(key in other.keys for other in wanted) == 1]
-        if lacking or len(blobs) > len(slots.keys):
+        absent = [key for index, key in enumerate(slots.keys) if index not in blobs]
+        if any(users[key] == 1 for key in absent) or not all(0 <= index < len(slots.keys) for index in blobs):
             raise Error(f"{place}: the file has {len(blobs)} blobs but the net needs {len(slots.keys)}")
-        for index, (blob, key, shape) in enumerate(zip(blobs, slots.keys, slots.shapes, strict=False)):
+        for index, blob in blobs.items():
+            key, shape = slots.keys[index], slots.shapes[index]
             if not blob.fits(shape):
                 raise Error(
                     f"{place}: blob {index} is {shape_text(blob.values.shape)} in the file but {shape_text(shape)} "

@@ -35,7 +35,7 @@ class StoredBlob:
         return self.values.shape == ((1,) * (4 - len(shape)) + shape if self.legacy else shape)
 
 
-StoredLayers: TypeAlias = list[tuple[str, list[StoredBlob]]]
+StoredLayers: TypeAlias = list[tuple[str, dict[int, StoredBlob]]]  # HDF5 skips the blobs that a layer only borrows
 
 
 def read_weights(path: StrPath) -> StoredLayers:
@@ -49,7 +49,7 @@ def read_weights(path: StrPath) -> StoredLayers:
         raise Error(f"{path}: it holds no layers; expected a .caffemodel")
     names = [layer.name.decode(errors="replace") for layer in layers]
     return [
-        (name, [stored_blob(blob, f"{path}: layer {quoted(name)}") for blob in layer.blobs])
+        (name, {i: stored_blob(blob, f"{path}: layer {quoted(name)}") for i, blob in enumerate(layer.blobs)})
         for name, layer in zip(names, layers, strict=True)
     ]
 
@@ -93,9 +93,8 @@ def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
     def visit(name: str, node: Any) -> None:
         # A layer name with slashes is a path of groups.
         if isinstance(node, h5py.Group):
-            blobs = sorted((int(key), item) for key, item in node.items() if isinstance(item, h5py.Dataset))
-            if blobs:
-                layers.append((name, [StoredBlob(np.asarray(item, np.float32)) for _, item in blobs]))
+            arrays = {int(key): item for key, item in node.items() if isinstance(item, h5py.Dataset)}
+            layers.append((name, {i: StoredBlob(np.asarray(item, np.float32)) for i, item in arrays.items()}))
 
     try:
         with h5py.File(io.BytesIO(data)) as file:

@@ -50,6 +50,8 @@ def local_response(layer: Layer, x: Value) -> Value:
 @layer_type("MVN")
 def mean_variance(layer: Layer, x: Value) -> Value:
     p = layer.proto.mvn_param
+    layer.require(4, ">=", x.rank, "it takes at most {0} axes, not {1}")
+    x = aligned(x, 0, 4)
     axes = range(1 if p.across_channels else 2, x.rank)
     centred = x - mean(x, axes)
     return centred / (sqrt(mean(centred * centred, axes)) + p.eps) if p.normalize_variance else centred
