@@ -28,6 +28,7 @@ class Function:
 
     coordinates: int
     statements: list[str]
+    lines: list[tuple[str, bool]]  # addresses worth prefetching for the same index, and whether each is written
 
 
 def _literal(number: float) -> str:
@@ -91,7 +92,7 @@ class Hook:
     def function(self, arguments: Arguments, axes: Sequence[int | None]) -> Function:
         """The hook over these axes of its shape. None stands for a coordinate that is always 0."""
         names: dict[Value, str] = {self.given: "result"} if self.given else {}
-        statements = []
+        statements, lines = [], []
 
         def place(name: str, layout: Layout, strides: Shape) -> tuple[str, str]:
             """The C for an element's address, and for the step from one lane to the next."""
@@ -113,6 +114,8 @@ class Hook:
             address, step = place(name, self.layouts[value], self._strides(value))
             if isinstance(source, ops.Positions):
                 return f"{'(vec)' if source.exact else 'to_floats'}(positions({address}, {step}))"
+            if step == "1" and value.shape == self.shape:
+                lines.append((address, False))
             return {"0": f"splat(*({address}))", "1": f"load({address}, n)"}.get(step, f"gather({address}, {step}, n)")
 
         def compute(name: str, value: Value) -> str:
@@ -137,8 +140,9 @@ class Hook:
             names[value] = name
         for index, value in enumerate(self.stores):
             address, step = place(f"y{index}", self.layouts[value], self._strides(value))
+            lines += [(address, True)] * (step == "1")
             call = f"store({address}" if step == "1" else f"scatter({address}, {step}"
             statements.append(f"{call}, {names[value]}, n);")
         if self.returns:
             statements.append(f"return {names[self.returns]};")
-        return Function(len(axes), statements)
+        return Function(len(axes), statements, lines)

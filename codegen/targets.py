@@ -20,6 +20,7 @@ class Target:
 
 
 _AVX = {
+    "prefetch_to_write": '__asm__ volatile("prefetchw %0" : : "m"(*p))',
     "sqrt": '__asm__("vsqrtps %1, %0" : "=v"(r) : "v"(a))',
     "max": '__asm__("vmaxps %2, %1, %0" : "=v"(r) : "v"(b), "v"(a))',
     "min": '__asm__("vminps %2, %1, %0" : "=v"(r) : "v"(b), "v"(a))',

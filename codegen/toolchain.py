@@ -14,7 +14,8 @@ from demitasse.codegen.targets import Target
 from demitasse.support.errors import Error
 
 # Never -ffast-math: it changes results, and the floating-point mode of the whole process.
-_FLAGS = ("-O2", "-fPIC", "-shared", "-ffp-contract=fast", "-fno-math-errno", "-fno-stack-protector", "-w", "-s")
+# Without -fno-tree-ter, gcc reorders a register tile's sums until they spill.
+_FLAGS = ("-O2", "-fPIC", "-shared", "-ffp-contract=fast", "-fno-math-errno", "-fno-stack-protector", "-fno-tree-ter", "-w", "-s")
 _ZIG_SYSTEMS = {"linux": "linux-gnu", "darwin": "macos"}
 
 

@@ -13,7 +13,7 @@ from demitasse.compiler.options import Options
 from demitasse.compiler.passes.in_place import share_in_place
 from demitasse.compiler.passes.memory import Lifetime, plan_memory
 from demitasse.ir import ops
-from demitasse.ir.layout import Layout
+from demitasse.ir.layout import Layout, allocated_shape
 from demitasse.ir.schedule import Schedule
 from demitasse.ir.value import Op, Value
 from demitasse.runtime.program import THREADS, Buffer, Count, Kind, Program, Step
@@ -46,7 +46,7 @@ def assemble(
             return key
         owner = owners.get(storage, storage)
         name = next((top for origin in sorted(graph.origins[owner])[::-1] for top in layers[origin].tops), "temporary")
-        buffers[owner] = replace(buffers.get(owner) or Buffer(name, "arena", owner.shape, step), last=step)
+        buffers[owner] = replace(buffers.get(owner) or Buffer(name, "arena", allocated_shape(schedule.layouts[owner]), step), last=step)
         return owner
 
     def pointer(place: Layout | Scratch | Fault, step: int) -> tuple[Hashable, Size]:

@@ -38,7 +38,7 @@ from demitasse.support.sizes import hints
 def optimize(graph: Graph, options: Options) -> Graph:
     graph = decompose(fold_constants(simplify(graph)))
     graph = hoist_pooling(hoist_strides(graph))
-    return simplify(choose_algorithms(graph, options.target, options.tuning))
+    return simplify(choose_algorithms(graph, options.target, options.threads, options.tuning))
 
 
 def schedule(graph: Graph) -> Schedule:

@@ -41,6 +41,12 @@ def dense(value: Value, channels_last: bool = False) -> Layout:
     return Layout(value, 0, dense_strides(value.shape, channels_last))
 
 
+def allocated_shape(layout: Layout) -> Shape:
+    """The shape of the memory that a value's own layout needs: its own, with any gap between pixels."""
+    shape, strides = layout.storage.shape, layout.strides
+    return ops.replaced(shape, 1, strides[-1]) if len(shape) > 2 and strides[-1] != 1 else shape
+
+
 def is_row_major(shape: Shape, layout: Layout) -> bool:
     return layout.broadcast(shape, 0) == replace(layout, strides=dense_strides(shape)).broadcast(shape, 0)
 

@@ -71,14 +71,14 @@ class Winograd(Sliding):
 
 @dataclass(frozen=True)
 class Stencil(Sliding):
-    """A 2-D window within each channel: its "max", its "sum", or its "dot" with weights (height, width, channels)."""
+    """A 2-D window within each channel: its "max", its "sum", or its "dot" with weights in panels of one vector."""
 
     function: str
 
 
 @dataclass(frozen=True)
 class Gemv(Tuned):
-    """A product with few rows, which passes over the weights of zero inputs. Weights: (panels, depth, panel width)."""
+    """A product with few rows, which passes over the weights of zero inputs. Weights: (1, panels, depth, panel width)."""
 
     outputs: int
 

@@ -8,6 +8,7 @@ from demitasse.ir.tuned import DEPTH_STEP
 from demitasse.support.sizes import Size, ceil_div, hint, minimum, product, round_up
 
 _MOST_ROWS = 256  # in one task, whose row addresses are on the stack
+_PANEL_RATIO = 4  # weights per input above which threads split the weights: pixels are dearer to pass between cores
 _SHORT_RUN = 32  # terms that are written out in full rather than looped over
 
 
@@ -45,7 +46,7 @@ def gemm(writer: Writer) -> Launch:
     most_tiles = max(1, min(_MOST_ROWS, target.l2_bytes // 3 // hint(row_bytes)) // tile.rows)
     weight_bytes = 4 * depth * op.outputs
     cycles = rows * depth * op.outputs // (2 * target.lanes)
-    by_panels = weight_bytes > 4 * hint(x.count)
+    by_panels = weight_bytes > _PANEL_RATIO * 4 * hint(x.count)
     tasks = writer.share_product(tiles, most_tiles, hint(panels) * op.groups, cycles, by_panels, repeats_work=packs)
     # Small weights stay cached whatever the order, so each tile takes all panels and writes its rows whole.
     sweep = 1 if weight_bytes <= target.l2_bytes // 4 else minimum(most_tiles, tiles)

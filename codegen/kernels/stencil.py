@@ -41,7 +41,7 @@ def stencil(writer: Writer) -> Launch:
         "taps": horizontal.size if unrolled else 1,
         "whole_vectors": op.outputs % target.lanes == 0,
     }
-    tasks = writer.share(batch * height, writer.anchor.count * vertical.size * horizontal.size // target.lanes)
+    tasks = writer.share(batch * height, writer.anchor.count * (vertical.size * horizontal.size + 4) // target.lanes)
     name = {"dot": "depthwise", "max": "max pool", "sum": "sum pool"}[op.function]
     return Launch("stencil", f"{name} {vertical.size}x{horizontal.size}", tasks, variables)
 

@@ -7,6 +7,7 @@ from demitasse.ir import tuned
 from demitasse.ir.tuned import DEPTH_STEP
 from demitasse.support.sizes import ceil_div, hint, minimum, product, round_up
 
+_TRANSFORM_OUTPUTS = 8  # transforming a block costs about as much as multiplying it for this many output channels
 _CACHED_WEIGHTS = 16  # times the second-level cache: larger weights come from memory on every pass over them
 
 
@@ -33,6 +34,10 @@ def winograd(writer: Writer) -> Launch:
     most_tiles = max(least, target.l2_bytes // 3 // (4 * points * (lines + panel_width) * tile.rows))
     cycles = product([blocks, points, depth, op.outputs]) // (2 * target.lanes)
     by_panels = op.groups > 1 or hint(tiles) <= most_tiles * (weight_bytes > target.l2_bytes)
+    # With few tiles, one thread's extra tile can cost more than every thread transforming all the inputs.
+    threads = hint(writer.threads)
+    uneven = -hint(tiles) % threads / max(hint(tiles), 1)
+    by_panels |= uneven > (threads - 1) * _TRANSFORM_OUTPUTS / (outputs + 2 * _TRANSFORM_OUTPUTS)
     tasks = writer.share_product(tiles, most_tiles, panels * op.groups, cycles, by_panels, repeats_work=True)
 
     held = minimum(most_tiles, tiles)

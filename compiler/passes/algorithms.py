@@ -9,9 +9,10 @@ from demitasse.compiler.passes.pooling import halves
 from demitasse.ir import build, ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.value import Value
-from demitasse.support.sizes import Expr, hint, hints, product
+from demitasse.support.sizes import Expr, hint, hints, product, round_up
 
 _FEW_ROWS = 4  # up to here a product waits on its weights, so skipping some is what counts
+_MOST_SUMS = 4096
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
 
 
@@ -23,6 +24,7 @@ def _expected(value: Value) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class _Chooser:
     target: Target
+    threads: int
     force: bool
 
     def __call__(self, value: Value, rewriting: Rewriting) -> Value | None:
@@ -66,9 +68,8 @@ class _Chooser:
         assert isinstance(op, ops.Conv)
         outputs = hint(filters.shape[0])
         if op.groups == outputs == x.shape[1] > 1 and len(op.windows) == 2:
-            taps = build.move_axis(build.reshape(filters, (outputs, *filters.shape[2:])), 0, 2)
-            return tuned.Stencil(op.windows, outputs, "dot")(x, taps)
-        if transformed := self.winograd(conv):
+            return tuned.Stencil(op.windows, outputs, "dot")(x, packing.panels(filters, 1, self.target.lanes))
+        if transformed := self.winograd(conv) or self.strided_winograd(conv):
             return transformed
         padded, windows = build.pad_for(x, op.windows)
         return self.product(padded, filters, windows, op.groups)
@@ -78,31 +79,42 @@ class _Chooser:
         batch, _, *extents = _expected(ops.Conv(windows)(x, filters))
         pixels = batch * math.prod(extents)
         if pixels <= _FEW_ROWS and groups == 1 and set(x.shape[2:]) <= {1} and depth == x.shape[1]:
-            # Wide panels make long reads from memory; several give the threads something to share.
-            count = math.ceil(outputs / min(max(outputs // 8, 8 * LINE_FLOATS), 32 * LINE_FLOATS))
-            width = math.ceil(outputs / count / LINE_FLOATS) * LINE_FLOATS
-            return tuned.Gemv(outputs)(x, packing.panels(filters, 1, width))
+            # Memory delivers long reads fastest, so there is one panel for each thread, if its sums fit in cache.
+            count = max(min(self.threads, outputs // (8 * LINE_FLOATS)), 1)
+            count *= math.ceil(outputs / count / _MOST_SUMS)
+            return tuned.Gemv(outputs)(x, packing.panels(filters, 1, hint(round_up(-(-outputs // count), LINE_FLOATS))))
         tile = costs.direct(self.target, pixels, depth, outputs, groups).tile
         weights = packing.panels(filters, groups, tile.vectors * self.target.lanes)
         return tuned.Gemm(windows, outputs, groups, tile)(x, weights)
 
-    def winograd(self, conv: Value, pool: int = 1) -> Value | None:
+    def direct_cycles(self, conv: Value) -> float:
+        assert isinstance(conv.op, ops.Conv)
+        outputs, *depths = hints(conv.inputs[1].shape)
+        pixels = math.prod(_expected(conv)) // outputs
+        return costs.direct(self.target, pixels, math.prod(depths), outputs, conv.op.groups).cycles
+
+    def winograd(self, conv: Value, pool: int = 1, to_beat: float | None = None) -> Value | None:
         op, (x, filters) = conv.op, conv.inputs
         assert isinstance(op, ops.Conv)
         outputs, channels, *sizes = hints(filters.shape)
         if len(sizes) != 2 or any(w.stride > 1 or w.dilation > 1 for w in op.windows) or op.groups == outputs > 1:
             return None
-        result = _expected(conv)
-        choice = costs.winograd(self.target, result, tuple(sizes), channels, op.groups, pool)
-        pixels, depth = math.prod(result) // outputs, channels * math.prod(sizes)
-        if not choice or not (
-            self.force or choice.cycles < costs.direct(self.target, pixels, depth, outputs, op.groups).cycles
-        ):
+        choice = costs.winograd(self.target, _expected(conv), tuple(sizes), channels, op.groups, pool)
+        if not choice or not (self.force or choice.cycles < (to_beat or self.direct_cycles(conv))):
             return None
         weights = packing.winograd_panels(filters, op.groups, choice.tile.vectors * self.target.lanes, choice.block)
         return tuned.Winograd(op.windows, outputs, op.groups, choice.tile, choice.block, pool)(x, weights)
 
+    def strided_winograd(self, conv: Value) -> Value | None:
+        """Worth a further copy of the input where the filters are much wider than the stride, as in first layers."""
+        op, (x, filters) = conv.op, conv.inputs
+        assert isinstance(op, ops.Conv)
+        if op.groups > 1 or any(w.stride == 1 or w.size <= w.stride or w.dilation > 1 or w.before < 0 for w in op.windows):
+            return None
+        copying = costs.COPY_CYCLES * math.prod(_expected(x))
+        return self.winograd(decompose.without_stride(x, filters, op), to_beat=self.direct_cycles(conv) - copying)
 
-def choose_algorithms(graph: Graph, target: Target, tuning: str = "auto") -> Graph:
+
+def choose_algorithms(graph: Graph, target: Target, threads: int = 1, tuning: str = "auto") -> Graph:
     """`tuning` "force" takes Winograd wherever it is correct, and "off" takes plain loops; both are for tests."""
-    return graph.rewrite(decompose.to_plain_loops if tuning == "off" else _Chooser(target, tuning == "force"))
+    return graph.rewrite(decompose.to_plain_loops if tuning == "off" else _Chooser(target, threads, tuning == "force"))

@@ -13,9 +13,10 @@ from demitasse.ir.tuned import DEPTH_STEP, Tile
 # were fitted to timings of single layers on Zen 3.
 _FMA_LATENCY = 4
 _TILE_OVERHEAD = 25
-_WEIGHT_BYTES_PER_CYCLE = 5  # from memory, with every core reading
+_WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
 _CACHE_BYTES_PER_CYCLE = 20  # from the outer caches
-_TRANSFORM_CYCLES = 3.5  # per Winograd point and vector, on the way in or out
+_TRANSFORM_CYCLES = 4  # per Winograd point and vector, on the way in or out
+COPY_CYCLES = 1.5  # per element, for a copy that reorders them
 MOST_POINTS = 8  # per axis: beyond this, Winograd's rounding error passes 1e-5 of the largest output
 
 

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.compiler.passes.layout import suits
 from demitasse.ir import ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
-from demitasse.ir.layout import Layout, axis_order, dense, view_layout
+from demitasse.ir.layout import Layout, axis_order, dense, dense_strides, view_layout
 from demitasse.ir.value import Map, Value
 from demitasse.support.sizes import Size, symbol, symbols
 
@@ -57,13 +58,22 @@ def _separate_parts(graph: Graph, channels_last: set[Value]) -> tuple[Graph, set
     return graph.rewrite(rule), rewritten
 
 
+def _own(graph: Graph, value: Value, channels_last: bool) -> Layout:
+    """Pixels a multiple of 1 kB apart would crowd into a few cache sets, so they get a line between them."""
+    if channels_last and value.rank > 2 and set(value.shape[2:]) != {1} and _any_strides_suit(graph, value, True):
+        channels = value.shape[1]
+        if isinstance(channels, int) and channels % 256 == 0:
+            return Layout(value, 0, dense_strides(ops.replaced(value.shape, 1, channels + LINE_FLOATS), True))
+    return dense(value, channels_last)
+
+
 def assign_storage(graph: Graph, channels_last: set[Value]) -> tuple[Graph, dict[Value, Layout]]:
     graph, channels_last = _separate_parts(graph, channels_last)
     layouts: dict[Value, Layout] = {}
     for value in reversed(graph):
         if isinstance(value.op, ops.View | ops.Assign):
             continue
-        layout = layouts.setdefault(value, dense(value, value in channels_last))
+        layout = layouts.get(value) or layouts.setdefault(value, _own(graph, value, value in channels_last))
         if isinstance(value.op, ops.Concat):
             start: Size = 0
             for part in value.inputs:
