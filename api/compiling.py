@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from demitasse.codegen.cache import Progress
+from demitasse.codegen.libraries import Progress
 from demitasse.compiler.definition import define
+from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import lower
 from demitasse.compiler.options import choose_options
 from demitasse.compiler.parameters import Parameters
-from demitasse.compiler.pipeline import Compiler
 from demitasse.compiler.variants import Variants
 from demitasse.net import Net
 from demitasse.protos.matching import match_all_weights, unmatched_layers

@@ -59,7 +59,8 @@ class MemoryPlan:
             ("Caffe", self.unplanned_bytes, "all of its blobs"),
             ("weights", self.weight_bytes, "as prepared for the kernels"),
         ]
-        title = f"{quoted(self.name) if self.name else 'Net'} for {self.target}, {self.threads} thread{'s' * (self.threads > 1)}"
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        title = f"{quoted(self.name) if self.name else 'Net'} for {self.target}, {threads}"
         return "\n\n".join(
             [
                 "\n".join([title, *ends]),

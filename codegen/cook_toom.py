@@ -1,4 +1,4 @@
-"""Winograd's transforms for any block and filter length, by Cook-Toom interpolation, and the arithmetic to apply them."""
+"""Winograd's transforms for any block and filter length, by Cook-Toom interpolation, as arithmetic."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -26,7 +26,8 @@ def _with_roots(roots: list[Fraction]) -> list[Fraction]:
     """The coefficients, lowest first, of the monic polynomial with these roots."""
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0], strict=True)]
+        pairs = zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
+        coefficients = [low - root * high for low, high in pairs]
     return coefficients
 
 

@@ -92,7 +92,8 @@ class Hook:
     def function(self, arguments: Arguments, axes: Sequence[int | None]) -> Function:
         """The hook over these axes of its shape. None stands for a coordinate that is always 0."""
         names: dict[Value, str] = {self.given: "result"} if self.given else {}
-        statements, lines = [], []
+        statements: list[str] = []
+        lines: list[tuple[str, bool]] = []
 
         def place(name: str, layout: Layout, strides: Shape) -> tuple[str, str]:
             """The C for an element's address, and for the step from one lane to the next."""

@@ -15,7 +15,17 @@ from demitasse.support.errors import Error
 
 # Never -ffast-math: it changes results, and the floating-point mode of the whole process.
 # Without -fno-tree-ter, gcc reorders a register tile's sums until they spill.
-_FLAGS = ("-O2", "-fPIC", "-shared", "-ffp-contract=fast", "-fno-math-errno", "-fno-stack-protector", "-fno-tree-ter", "-w", "-s")
+_FLAGS = (
+    "-O2",
+    "-fPIC",
+    "-shared",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fno-stack-protector",
+    "-fno-tree-ter",
+    "-w",
+    "-s",
+)
 _ZIG_SYSTEMS = {"linux": "linux-gnu", "darwin": "macos"}
 
 
@@ -29,10 +39,10 @@ class Toolchain:
         status = os.stat(self.command[0])
         return f"{self.command} {status.st_size} {status.st_mtime_ns}"
 
-    def build(self, source: str, needs_libc: bool) -> bytes:
+    def build(self, source: str) -> bytes:
         """The shared library that `source` compiles to."""
         # Linking is a third of the time for a small kernel, and the process has the C library already.
-        libraries = ["-pthread"] if needs_libc else ["-nostdlib"] * (sys.platform == "linux")
+        libraries = ["-pthread"] if "<pthread.h>" in source else ["-nostdlib"] * (sys.platform == "linux")
         try:
             with tempfile.TemporaryDirectory(prefix="demitasse-") as folder:
                 Path(folder, "kernel.c").write_text(source)

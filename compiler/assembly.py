@@ -2,8 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-
-import networkx as nx
+from graphlib import TopologicalSorter
 
 from demitasse.codegen.arguments import Fault, Scratch
 from demitasse.codegen.emit import emit
@@ -46,7 +45,9 @@ def assemble(
             return key
         owner = owners.get(storage, storage)
         name = next((top for origin in sorted(graph.origins[owner])[::-1] for top in layers[origin].tops), "temporary")
-        buffers[owner] = replace(buffers.get(owner) or Buffer(name, "arena", allocated_shape(schedule.layouts[owner]), step), last=step)
+        buffers[owner] = replace(
+            buffers.get(owner) or Buffer(name, "arena", allocated_shape(schedule.layouts[owner]), step), last=step
+        )
         return owner
 
     def pointer(place: Layout | Scratch | Fault, step: int) -> tuple[Hashable, Size]:
@@ -67,7 +68,8 @@ def assemble(
 
     buffers = _placed(buffers)
     numbers = {key: number for number, key in enumerate(buffers)}
-    steps, counts = [], []
+    steps: list[Step] = []
+    counts = []
     for kernel, (emitted, pointers) in zip(schedule.kernels, launches, strict=True):
         if kernel.anchor and isinstance(kernel.anchor.op, ops.Nonzero):
             counts.append(
@@ -92,7 +94,7 @@ def _placed(buffers: dict[Hashable, Buffer]) -> dict[Hashable, Buffer]:
     placed = {key: buffer for key, buffer in buffers.items() if buffer.kind != "arena"}
     keys = [key for key in buffers if key not in placed]
     below = plan_memory([Lifetime(hint(buffers[key].bytes), buffers[key].first, buffers[key].last) for key in keys])
-    order = reversed(list(nx.topological_sort(nx.DiGraph(dict(enumerate(below))))))
+    order = TopologicalSorter(dict(enumerate(below))).static_order()
     numbers: dict[int, int] = {}
     for index in order:
         numbers[index] = len(placed)

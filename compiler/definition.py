@@ -82,7 +82,8 @@ def define(file: NetFile, phase: str = "TEST", stages: Sequence[str] = (), level
     state = type(file.net.state)()
     state.CopyFrom(file.net.state)
     state.MergeFrom(type(state)(phase=phase, stage=stages, level=level))
-    layers, left_out = [], []
+    layers: list[LayerDefinition] = []
+    left_out: list[LayerDefinition] = []
     for proto, line in zip(file.net.layer, file.lines, strict=True):
         place = f"{file.path}:{line}: layer {quoted(proto.name)} ({quoted(proto.type)[1:-1]})"
         training = (enum_name(proto, "phase") if proto.HasField("phase") else phase) == "TRAIN"
@@ -158,7 +159,8 @@ def with_splits(net: NetDefinition) -> NetDefinition:
     """The net with the Split layers that Caffe inserts wherever a blob has several uses. Scripts see their names."""
     latest: dict[str, tuple[int, int]] = {}
     uses: Counter[tuple[int, int]] = Counter()
-    sources, weighted = [], set()
+    sources = []
+    weighted: set[tuple[int, int]] = set()
     for position, layer in enumerate(net.layers):
         sources.append([latest[bottom] for bottom in layer.bottoms])
         uses.update(sources[-1])

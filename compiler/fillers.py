@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import ArrayLike
 
 from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.weights import Array
@@ -19,12 +19,12 @@ def _uniform(low: float, high: float, shape: Shape, generator: Generator) -> Arr
     return generator.random(shape, np.float32) * np.float32(high - low) + np.float32(low)
 
 
-def _gaussian(filler: Message, shape: Shape, generator: Generator) -> ArrayLike:
+def _gaussian(filler: Message, shape: Shape, generator: Generator) -> Any:
     values = generator.standard_normal(shape, np.float32) * filler.std + filler.mean
     return values if filler.sparse < 0 else values * (generator.random(shape) < filler.sparse / shape[0])
 
 
-def _positive_unitball(filler: Message, shape: Shape, generator: Generator) -> ArrayLike:
+def _positive_unitball(filler: Message, shape: Shape, generator: Generator) -> Any:
     values = generator.random(shape, np.float32)
     return np.divide(values, values.sum(tuple(range(1, len(shape))), keepdims=True))
 
@@ -34,18 +34,18 @@ def _fan(filler: Message, shape: Shape) -> float:
     return {"FAN_IN": fan_in, "FAN_OUT": fan_out, "AVERAGE": (fan_in + fan_out) / 2}[enum_name(filler, "variance_norm")]
 
 
-def _xavier(filler: Message, shape: Shape, generator: Generator) -> ArrayLike:
+def _xavier(filler: Message, shape: Shape, generator: Generator) -> Any:
     limit = math.sqrt(3 / _fan(filler, shape))
     return _uniform(-limit, limit, shape, generator)
 
 
-def _bilinear(filler: Message, shape: Shape, generator: Generator) -> ArrayLike:
+def _bilinear(filler: Message, shape: Shape, generator: Generator) -> Any:
     factor = math.ceil(shape[-1] / 2)
     ramp = 1 - abs(np.arange(shape[-1]) - (shape[-1] - 1) / 2) / factor
     return np.outer(ramp, ramp)
 
 
-_FILLERS: dict[str, Callable[[Message, Shape, Generator], ArrayLike]] = {
+_FILLERS: dict[str, Callable[[Message, Shape, Generator], Any]] = {
     "bilinear": _bilinear,
     "constant": lambda filler, shape, generator: filler.value,
     "gaussian": _gaussian,

@@ -4,7 +4,7 @@ import os
 import sys
 from dataclasses import dataclass, replace
 
-from demitasse.codegen.cache import Progress
+from demitasse.codegen.libraries import Progress
 from demitasse.codegen.targets import Target, best_target, named_target
 from demitasse.runtime import machine
 from demitasse.runtime.plan import Platform

@@ -1,19 +1,16 @@
 """The passes in order: from a lowered graph to a plan."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from demitasse.codegen.cache import build_libraries
 from demitasse.codegen.emit import runner_source
-from demitasse.codegen.toolchain import find_toolchain
+from demitasse.codegen.targets import Target
 from demitasse.compiler.assembly import assemble
 from demitasse.compiler.definition import NetDefinition
 from demitasse.compiler.lowering import Lowered
-from demitasse.compiler.options import Options, native_target
-from demitasse.compiler.parameters import Parameters
+from demitasse.compiler.options import Options
 from demitasse.compiler.passes.algorithms import choose_algorithms
 from demitasse.compiler.passes.decompose import decompose
 from demitasse.compiler.passes.fold import fold_constants
@@ -29,7 +26,6 @@ from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.schedule import Schedule
 from demitasse.ir.text import graph_text
 from demitasse.ir.value import Value
-from demitasse.runtime import machine
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan
 from demitasse.support.sizes import hints
@@ -59,44 +55,23 @@ def _name_constants(graph: Graph) -> tuple[Graph, dict[str, Array]]:
     return graph.rewrite(rule), constants
 
 
-@dataclass(frozen=True)
-class Compiler:
-    net: NetDefinition
-    parameters: Parameters
-    options: Options
+def plan_for(lowered: Lowered, net: NetDefinition, options: Options, preparing_on: Target | None = None) -> Plan:
+    """A plan with source but no machine code, and nothing yet about weight files.
 
-    def generate(self, lowered: Lowered) -> Plan:
-        """A plan with source but no machine code yet."""
-        return self._plan(lowered, *split_prepare(optimize(lowered.graph, self.options)))
-
-    def build(self, plans: Sequence[Plan]) -> list[Plan]:
-        """The same plans with their machine code."""
-        toolchain = find_toolchain(self.options.target, machine.architecture())
-        sources = [source for plan in plans for source in plan.sources]
-        libraries = build_libraries(sources, toolchain, machine.usable_cores(), self.options.progress)
-        return [replace(plan, libraries=tuple(libraries[source] for source in plan.sources)) for plan in plans]
-
-    def native_preparer(self, lowered: Lowered) -> Plan:
-        """A plan that only prepares weights: on this machine, for a target that it cannot run."""
-        prepare, _ = split_prepare(optimize(lowered.graph, self.options))
-        native = replace(self, options=replace(self.options, target=native_target()))
-        return native.build([native._plan(lowered, prepare, Graph([]))])[0]
-
-    def _plan(self, lowered: Lowered, prepare: Graph, main: Graph) -> Plan:
-        layers, scheduled = self.net.layers, schedule(main)
-        prepare, constants = _name_constants(prepare)
-        sources = {runner_source(): 0}
-        program = assemble(scheduled, lowered.inputs, self.options, layers, sources)
-        return Plan(
-            name=self.net.name,
-            platform=self.options.platform,
-            main=replace(program, guards=lowered.guards),
-            prepare=assemble(schedule(prepare), {}, self.options, layers, sources),
-            slots=tuple(self.parameters.slots),
-            caffe_bytes=4 * lowered.caffe_floats,
-            ignored_inputs=self.net.ignored_inputs,
-            constants=constants | self.parameters.written,
-            libraries=(),
-            sources=tuple(sources),
-            ir=graph_text(scheduled.graph, lambda position: layers[position].proto.name),
-        )
+    With `preparing_on`, it only prepares weights: on that target, in the form that the options' target reads.
+    """
+    prepare, main = split_prepare(optimize(lowered.graph, options))
+    if preparing_on:
+        main, options = Graph([]), replace(options, target=preparing_on)
+    scheduled = schedule(main)
+    prepare, constants = _name_constants(prepare)
+    sources = {runner_source(): 0}
+    program = assemble(scheduled, lowered.inputs, options, net.layers, sources)
+    return Plan(
+        platform=options.platform,
+        main=program,
+        prepare=assemble(schedule(prepare), {}, options, net.layers, sources),
+        constants=constants,
+        sources=tuple(sources),
+        ir=graph_text(scheduled.graph, lambda position: net.layers[position].proto.name),
+    )

@@ -7,8 +7,8 @@ that change the program itself, such as another number of time steps, get a vari
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
+from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import Lowered, lower
-from demitasse.compiler.pipeline import Compiler
 from demitasse.runtime.executor import Binding, Shapes
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan

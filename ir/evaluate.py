@@ -10,7 +10,7 @@ from demitasse.ir import ops
 from demitasse.ir.build import FLOAT_MAX
 from demitasse.ir.graph import Graph
 from demitasse.ir.value import Map, Scalar, Value
-from demitasse.support.sizes import Bindings, Expr
+from demitasse.support.sizes import Bindings, Expr, hint
 
 Array: TypeAlias = NDArray[np.float64]
 
@@ -127,7 +127,7 @@ def _compute(value: Value, inputs: list[Array], size: Bindings) -> Any:
 def _unfold(x: Array, windows: tuple[ops.Window, ...], fill: float = 0) -> Array:
     lead = x.ndim - len(windows)
     for axis, window in enumerate(windows, lead):
-        places = np.arange(window.places(x.shape[axis]))[:, None] * window.stride - window.before
+        places = np.arange(hint(window.places(x.shape[axis])))[:, None] * window.stride - window.before
         indices = places + np.arange(window.size) * window.dilation
         inside = (indices >= 0) & (indices < x.shape[axis])
         taken = np.where(inside, np.moveaxis(x, axis, -1)[..., indices.clip(0, x.shape[axis] - 1)], fill)

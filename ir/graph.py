@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TypeAlias
-
-import networkx as nx
+from typing import TYPE_CHECKING, TypeAlias
 
 from demitasse.ir.value import Value
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Origins: TypeAlias = frozenset[int]  # positions of the layers that a value does the work of
 
@@ -47,6 +48,8 @@ class Graph:
     @cached_property
     def dag(self) -> nx.DiGraph[Value]:
         """An edge leads from each value to each of its users."""
+        import networkx as nx
+
         dag: nx.DiGraph[Value] = nx.DiGraph()
         dag.add_nodes_from(self)
         dag.add_edges_from((needed, value) for value in self for needed in value.inputs)

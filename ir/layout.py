@@ -56,7 +56,7 @@ def has_adjacent_channels(shape: Shape, layout: Layout) -> bool:
 
 
 def coalesce(shape: Shape, axes: Iterable[int], all_strides: Sequence[Shape]) -> list[tuple[Size, int]]:
-    """Merge successive `axes` that every operand steps through as one. Returns (extent, innermost axis) for each run."""
+    """Merge successive `axes` that every operand steps through as one. Each run is (extent, innermost axis)."""
     runs: list[tuple[Size, int]] = []
     for axis in axes:
         if shape[axis] == 1:

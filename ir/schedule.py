@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from demitasse.ir import ops
 from demitasse.ir.graph import Graph
 from demitasse.ir.layout import Layout
-from demitasse.ir.tuned import Copy
+from demitasse.ir.tuned import ChannelSum, Copy
 from demitasse.ir.value import Map, Scalar, Value
 from demitasse.support.sizes import Shape
 
@@ -44,6 +44,8 @@ class Kernel:
     def reads(self) -> list[tuple[Value, bool]]:
         """Each value read from memory, and whether that is only at the index being written."""
         members, epilogue = set(self.members), set(self.epilogue)
+        if self.anchor and isinstance(self.anchor.op, ChannelSum):  # it reads a pixel whole before writing any of it
+            epilogue = members
         return [
             (needed, value in epilogue and needed.shape == self.shape and not (position == 0 and gathers))
             for value in self.members

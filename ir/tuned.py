@@ -78,7 +78,7 @@ class Stencil(Sliding):
 
 @dataclass(frozen=True)
 class Gemv(Tuned):
-    """A product with few rows, which passes over the weights of zero inputs. Weights: (1, panels, depth, panel width)."""
+    """A product with few rows, which skips the weights of zero inputs. Weights: (1, panels, depth, panel width)."""
 
     outputs: int
 

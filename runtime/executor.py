@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from demitasse.runtime.native import Array, allocate, ffi, load_libraries
+from demitasse.runtime.native import Array, allocate, ffi, load_functions
 from demitasse.runtime.program import Program, Step
 from demitasse.support.errors import Error, listed
 from demitasse.support.sizes import Bindings, symbols
@@ -36,9 +36,7 @@ class Executor:
     def __init__(self, program: Program, libraries: Sequence[bytes], threads: int, fixed: Mapping[str, Array]) -> None:
         """`libraries` start with the runner. `fixed` has the program's parameters and prepared weights."""
         self.program, self.threads = program, threads
-        runner, *kernels = load_libraries(libraries)
-        self._run = runner.run
-        self._kernels = [0, *(int(ffi.cast("uintptr_t", library.kernel)) for library in kernels)]
+        self._run, self._kernels = load_functions(libraries)
         self._inputs = [(index, buffer.name) for index, buffer in enumerate(program.buffers) if buffer.kind == "input"]
         self._faults = {
             i: np.zeros(3, np.float32) for i, buffer in enumerate(program.buffers) if buffer.kind == "fault"
@@ -106,7 +104,7 @@ class Executor:
         for step in steps:
             tasks = size(step.tasks)
             most = max(most, tasks)
-            words += self._kernels[step.kernel], tasks, 2 * len(step.pointers) + len(step.sizes)
+            words += self._kernels[step.kernel - 1], tasks, 2 * len(step.pointers) + len(step.sizes)
             for buffer, offset in step.pointers:
                 words += buffer, size(offset)
             words += map(size, step.sizes)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cffi
+import _cffi_backend
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,15 +16,17 @@ from demitasse.support.errors import Error
 
 Array = NDArray[np.float32]
 
-ffi = cffi.FFI()
-ffi.cdef("void kernel(void); void run(const long long *, long long, float *const *, long long);")
+# The half of cffi that its precompiled modules use. Its parser of declarations would double the time to load a plan.
+_backend: Any = _cffi_backend
+ffi = _backend.FFI()
 
 # Libraries are never unloaded: the runner's threads outlive any net, and kernels are small and shared between nets.
 _loaded: dict[bytes, Any] = {}
 _loading = threading.Lock()
 
 
-def load_libraries(codes: Sequence[bytes]) -> list[Any]:
+def load_functions(codes: Sequence[bytes]) -> tuple[Any, list[int]]:
+    """The runner in the first library, and the address of the kernel in each of the others."""
     with _loading:
         if missing := [code for code in dict.fromkeys(codes) if code not in _loaded]:
             try:
@@ -32,10 +34,12 @@ def load_libraries(codes: Sequence[bytes]) -> list[Any]:
                     for code in missing:
                         path = Path(folder, f"{os.getpid()}-{len(_loaded)}.so")  # a path once loaded gives the old code
                         path.write_bytes(code)
-                        _loaded[code] = ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_LOCAL)
+                        _loaded[code] = _backend.load_library(str(path), ffi.RTLD_NOW | ffi.RTLD_LOCAL)
             except OSError as error:
                 raise Error(f"cannot load compiled code: {error}; TMPDIR must name a folder that allows it") from None
-        return [_loaded[code] for code in codes]
+    runner = ffi.typeof("void (*)(const long long *, long long, float *const *, long long)")
+    kernels = (_loaded[code].load_function(ffi.typeof("void (*)(void)"), "kernel") for code in codes[1:])
+    return _loaded[codes[0]].load_function(runner, "run"), [int(ffi.cast("uintptr_t", kernel)) for kernel in kernels]
 
 
 def allocate(floats: int, purpose: str) -> Array:

@@ -31,14 +31,14 @@ class Platform:
 
 @dataclass(frozen=True)
 class Plan:
-    name: str
     platform: Platform
     main: Program
     prepare: Program  # from parameters to the main program's prepared weights
-    slots: tuple[Slots, ...]  # the parameters that a weight file must supply
-    caffe_bytes: int  # what Caffe allocates for the same blobs, at the shapes compiled for
-    ignored_inputs: tuple[str, ...]  # that the net has, but the chosen outputs do not need
     constants: dict[str, Array]  # the prepare program's inputs that need no weight file
-    libraries: tuple[bytes, ...]  # the runner, then the kernels
-    sources: tuple[str, ...]
+    sources: tuple[str, ...]  # the runner's, then the kernels'
     ir: str
+    libraries: tuple[bytes, ...] = ()  # one for each source
+    name: str = ""
+    slots: tuple[Slots, ...] = ()  # the parameters that a weight file must supply
+    ignored_inputs: tuple[str, ...] = ()  # that the net has, but the chosen outputs do not need
+    caffe_bytes: int = 0  # what Caffe allocates for the same blobs, at the shapes compiled for

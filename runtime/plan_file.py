@@ -7,6 +7,7 @@ import mmap
 import struct
 import zlib
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,21 +35,34 @@ class Stored:
     state: dict[str, Array]
 
 
-def _encode(thing: Any) -> Any:
-    if isinstance(thing, sizes.Expr):
-        return {"Size": sizes.encode(thing)}
-    return {type(thing).__name__: [getattr(thing, field.name) for field in dataclasses.fields(thing)]}
-
-
 def _tuples(data: Any) -> Any:
     return tuple(map(_tuples, data)) if isinstance(data, list) else data
 
 
-def _decode(data: dict[str, Any]) -> Any:
-    if len(data) != 1:
-        return data
-    ((kind, contents),) = data.items()
-    return sizes.decode(contents) if kind == "Size" else _RECORDS[kind](*_tuples(contents))
+def _encode_header(header: dict[str, Any]) -> bytes:
+    """Two lines of JSON: the atoms that sizes are made of, then the header."""
+    codec = sizes.SizeCodec()
+
+    def encode(thing: Any) -> Any:
+        if isinstance(thing, sizes.Expr):
+            return {"Size": codec.encode(thing)}
+        return {type(thing).__name__: [getattr(thing, field.name) for field in dataclasses.fields(thing)]}
+
+    body = json.dumps(header, default=encode, separators=(",", ":"))
+    return zlib.compress(f"{json.dumps(codec.atoms)}\n{body}".encode(), 1)
+
+
+def _decode_header(data: bytes) -> Any:
+    atoms, body = zlib.decompress(data).split(b"\n")
+    codec = sizes.SizeCodec(json.loads(atoms))
+
+    def decode(record: dict[str, Any]) -> Any:
+        if len(record) != 1:
+            return record
+        ((kind, contents),) = record.items()
+        return codec.decode(contents) if kind == "Size" else _RECORDS[kind](*_tuples(contents))
+
+    return json.loads(body, object_hook=decode)
 
 
 def _checksum(front: bytes, arrays: mmap.mmap, start: int) -> bytes:
@@ -66,10 +80,10 @@ def write_plan(path: StrPath, stored: Stored) -> None:
         "has_weights": stored.prepared is not None,
         "arrays": [(group, name, array.shape) for group, arrays in groups.items() for name, array in arrays.items()],
     }
-    text = zlib.compress(json.dumps(header, default=_encode, separators=(",", ":")).encode(), 1)
+    text = _encode_header(header)
     code = b"".join(plan.libraries)
     code += bytes(-(_PREFIX.size + len(text) + len(code)) % _PAGE)
-    with replacing(path) as file:
+    with replacing(path, durable=False) as file:
         file.write(bytes(_PREFIX.size) + text + code)
         start = file.tell()
         for arrays in groups.values():
@@ -110,10 +124,8 @@ def read_plan(path: StrPath) -> Stored:
     if version < 1 or array_bytes % _PAGE or _checksum(front, mapped, start) != checksum:
         raise Error(f"{path}: the plan is damaged: its checksum does not match")
     try:
-        return _unpack(
-            json.loads(zlib.decompress(front[:text_bytes]), object_hook=_decode), front[text_bytes:], mapped, start
-        )
-    except (zlib.error, ValueError, KeyError, TypeError) as error:
+        return _unpack(_decode_header(front[:text_bytes]), front[text_bytes:], mapped, start)
+    except (zlib.error, ValueError, LookupError, TypeError) as error:
         raise Error(f"{path}: the plan's header is damaged: {error}") from None
 
 
@@ -124,7 +136,7 @@ def _unpack(header: dict[str, Any], code: bytes, mapped: mmap.mmap, start: int) 
         group, _, name = key.partition(" ")
         groups[group][name] = array
     ends = np.cumsum([0, *header.pop("libraries")]).tolist()
-    libraries = tuple(code[first:last] for first, last in zip(ends, ends[1:], strict=False))
+    libraries = tuple(code[first:last] for first, last in pairwise(ends))
     prepared = groups["prepared"] if header.pop("has_weights") else None
     plan = Plan(
         **{key: _tuples(item) for key, item in header.items()}, constants=groups["constants"], libraries=libraries

@@ -212,22 +212,29 @@ class Guard:
         return f"{self.place}: " + self.complaint.replace("{0}", str(left)).replace("{1}", str(right))
 
 
-def encode(size: Size) -> Any:
-    """A size as JSON data."""
-    if isinstance(size, int):
-        return size
-    return [
-        [c, *([a.function, *map(encode, a.operands)] if a.function else [a.text, a.hint] for a in atoms)]
-        for atoms, c in size.terms
-    ]
+class SizeCodec:
+    """Sizes as JSON data. Each atom is written once, in `atoms`, and sizes refer to it by its position there."""
 
+    def __init__(self, atoms: Iterable[Any] = ()) -> None:
+        self.atoms = list(atoms)
+        self._positions: dict[_Atom, int] = {}
+        self._decoded: list[_Atom] = []
+        for name, *rest in self.atoms:
+            expression = _call(name, *map(self.decode, rest)) if len(rest) == 2 else symbol(name, *rest)
+            self._decoded.append(expression.terms[0][0][0])
 
-def decode(data: Any) -> Size:
-    if isinstance(data, int):
-        return data
+    def encode(self, size: Size) -> Any:
+        return size if isinstance(size, int) else [[c, *map(self._position, atoms)] for atoms, c in size.terms]
 
-    def atom(name: str, *rest: Any) -> _Atom:
-        expression = _call(name, *map(decode, rest)) if len(rest) == 2 else symbol(name, *rest)
-        return expression.terms[0][0][0]
+    def _position(self, atom: _Atom) -> int:
+        if atom not in self._positions:
+            self.atoms.append(
+                [atom.function, *map(self.encode, atom.operands)] if atom.function else [atom.text, atom.hint]
+            )
+            self._positions[atom] = len(self.atoms) - 1
+        return self._positions[atom]
 
-    return Expr(tuple((tuple(atom(*parts) for parts in atoms), c) for c, *atoms in data))
+    def decode(self, data: Any) -> Size:
+        if isinstance(data, int):
+            return data
+        return Expr(tuple([(tuple([self._decoded[i] for i in term[1:]]), term[0]) for term in data]))

@@ -11,8 +11,8 @@ import numpy as np
 
 from demitasse.caffe.memory import Memory
 from demitasse.caffe.stages import Stages, run_into
+from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import Lowered, lower
-from demitasse.compiler.pipeline import Compiler
 from demitasse.compiler.variants import Variants
 from demitasse.runtime.native import Array
 from demitasse.runtime.state import initial_state
@@ -61,7 +61,7 @@ class Engine:
         return {name: self.blobs[name].array.shape for name in self._compiler.net.inputs}
 
     def reshape(self) -> None:
-        """Have every blob follow the inputs' shapes. Shapes that a built program takes need no check, so that can wait."""
+        """Have every blob follow the inputs' shapes. That can wait if a built program takes them."""
         self._shapes_due = self._input_shapes()
         if not self._fast.find(tuple(self._shapes_due.values())):
             self._follow_shapes()

@@ -13,10 +13,10 @@ from demitasse.caffe.blob import Blob, ParameterBlob
 from demitasse.caffe.engine import Engine
 from demitasse.caffe.settings import new_generator
 from demitasse.compiler.definition import define, with_splits
+from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import lower
 from demitasse.compiler.options import choose_options
 from demitasse.compiler.parameters import Parameters
-from demitasse.compiler.pipeline import Compiler
 from demitasse.protos.matching import match_weights, unmatched_layers
 from demitasse.protos.text import read_net
 from demitasse.protos.weights import read_weights, write_hdf5_weights, write_weights
@@ -38,7 +38,7 @@ class Net:
     """`Net(prototxt, phase, level=0, stages=None, weights=None)`, or the older `Net(prototxt, weights, phase)`."""
 
     def __init__(self, network_file: StrPath, *arguments: Any, **options: Any) -> None:
-        names = ("phase", "level", "stages", "weights")
+        names: tuple[str, ...] = ("phase", "level", "stages", "weights")
         if arguments and not isinstance(arguments[0], int):
             names = ("weights", "phase")
         self._create(network_file, **dict(zip(names, arguments, strict=False)), **options)

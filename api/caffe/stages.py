@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 
-from demitasse.compiler.pipeline import Compiler
+from demitasse.caffe.memory import Memory
+from demitasse.compiler.driver import Compiler
 from demitasse.compiler.variants import Variants
 from demitasse.runtime.native import Array
 from demitasse.support.sizes import hints
-
-from demitasse.caffe.memory import Memory
 
 
 def run_into(
     variants: Variants,
     memories: Mapping[str, Memory],
     state: MutableMapping[str, Array],
-    before: Callable[[bool], None] | None = None,
+    before: Callable[[bool], object] | None = None,
 ) -> None:
     """Run on blobs' memories, reshaping those of the outputs. `before` is told whether the run will change state."""
     inputs = {name: memories[name].array for name in variants.inputs}

@@ -19,7 +19,9 @@ def gemv(writer: Writer) -> Launch:
     width = ceil_div(lines, parts) * LINE_FLOATS
     writer.weights()
     # Later rows find a chunk's weights in cache, if it is short enough.
-    shared_chunk = minimum(writer.target.l2_bytes // (8 * LINE_FLOATS) // width + 1, _CHUNK // LINE_FLOATS) * LINE_FLOATS
+    shared_chunk = (
+        minimum(writer.target.l2_bytes // (8 * LINE_FLOATS) // width + 1, _CHUNK // LINE_FLOATS) * LINE_FLOATS
+    )
     arguments.add(rows=rows, depth=x.shape[1], outputs=outputs, lines=lines, panels=panels, parts=parts)
     arguments.add(shared_chunk=shared_chunk)
     arguments.scratch(minimum(rows, _ROWS) * width)

@@ -22,7 +22,7 @@ from demitasse.ir.build import (
     where,
 )
 from demitasse.ir.ops import replaced
-from demitasse.ir.value import Operand, Value
+from demitasse.ir.value import Operand, Value, as_value
 from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.weights import read_blob
 from demitasse.support.errors import Error
@@ -142,7 +142,7 @@ def accuracy(layer: Layer, scores: Value, labels: Value) -> list[Value]:
     true_score, candidates = ops.Gather(axis)(scores, classes), arange(size, axis, scores.rank)
     # As in Caffe 1.0, the higher index wins a tie. A NaN score counts as a miss.
     behind = where(equal(scores, true_score), 1 - (candidates > classes), scores < true_score)
-    hits = (size - reduce("sum", behind, (axis,)) < p.top_k) * counted
+    hits = (as_value(size) - reduce("sum", behind, (axis,)) < p.top_k) * counted
     members = equal(candidates, classes) * counted
     others = [other for other in range(scores.rank) if other != axis]
     per_class = reduce("sum", members * hits, others) / maximum(reduce("sum", members, others), 1)

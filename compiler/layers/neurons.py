@@ -31,7 +31,7 @@ def clip(layer: Layer, x: Value) -> Value:
 
 @layer_type("Dropout")
 def dropout(layer: Layer, x: Value) -> Value:
-    ratio = layer.proto.dropout_param.dropout_ratio
+    ratio: float = layer.proto.dropout_param.dropout_ratio
     if not layer.training:
         return x
     if not 0 <= ratio < 1:
@@ -41,7 +41,7 @@ def dropout(layer: Layer, x: Value) -> Value:
 
 @layer_type("ELU")
 def elu(layer: Layer, x: Value) -> Value:
-    return maximum(x, 0) + (exp(minimum(x, 0)) - 1) * layer.proto.elu_param.alpha
+    return maximum(x, 0) + (exp(minimum(x, 0)) - 1) * float(layer.proto.elu_param.alpha)
 
 
 def _log_of_base(base: float) -> float:
@@ -70,7 +70,7 @@ def power(layer: Layer, x: Value) -> Value:
     p = layer.proto.power_param
     if p.power == 0:
         return full(x.shape, 1)
-    return (x * p.scale + p.shift if p.scale else full(x.shape, p.shift)) ** p.power
+    return (x * p.scale + p.shift if p.scale else full(x.shape, p.shift)) ** float(p.power)
 
 
 @layer_type("PReLU")

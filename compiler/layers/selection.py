@@ -32,7 +32,7 @@ def batch_reindex(layer: Layer, x: Value, indices: Value) -> Value:
 
 @layer_type("Filter", tops=SOME)
 def filter_rows(layer: Layer, first: Value, second: Value, *others: Value) -> list[Value]:
-    *bottoms, selector = first, second, *others
+    *bottoms, selector = [first, second, *others]
     layer.require(len(layer.proto.top), "==", len(bottoms), "it has {0} tops for {1} bottoms to filter")
     batch = selector.shape[layer.axis(0, selector)]
     count = layer.count(batch)

@@ -67,7 +67,7 @@ class _Chooser:
         op, (x, filters) = conv.op, conv.inputs
         assert isinstance(op, ops.Conv)
         outputs = hint(filters.shape[0])
-        if op.groups == outputs == x.shape[1] > 1 and len(op.windows) == 2:
+        if 1 < op.groups == outputs == x.shape[1] and len(op.windows) == 2:
             return tuned.Stencil(op.windows, outputs, "dot")(x, packing.panels(filters, 1, self.target.lanes))
         if transformed := self.winograd(conv) or self.strided_winograd(conv):
             return transformed
@@ -109,7 +109,9 @@ class _Chooser:
         """Worth a further copy of the input where the filters are much wider than the stride, as in first layers."""
         op, (x, filters) = conv.op, conv.inputs
         assert isinstance(op, ops.Conv)
-        if op.groups > 1 or any(w.stride == 1 or w.size <= w.stride or w.dilation > 1 or w.before < 0 for w in op.windows):
+        if op.groups > 1 or any(
+            w.stride == 1 or w.size <= w.stride or w.dilation > 1 or w.before < 0 for w in op.windows
+        ):
             return None
         copying = costs.COPY_CYCLES * math.prod(_expected(x))
         return self.winograd(decompose.without_stride(x, filters, op), to_beat=self.direct_cycles(conv) - copying)

@@ -6,7 +6,7 @@ from demitasse.ir import build, ops
 from demitasse.ir.build import FLOAT_MAX, reduce, reshape
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.ops import Window
-from demitasse.ir.value import Map, Operand, Scalar, Value
+from demitasse.ir.value import Map, Scalar, Value, as_value
 from demitasse.support.sizes import Size, ceil_div, product
 
 
@@ -37,15 +37,15 @@ def neighbour_sum(x: Value, size: int) -> Value:
     return build.move_axis(reshape(reduce("sum", neighbours, (x.rank,)), neighbours.shape[:-1]), x.rank - 1, 1)
 
 
-def window_counts(x: Value, windows: tuple[Window, ...]) -> Operand:
+def window_counts(x: Value, windows: tuple[Window, ...]) -> Value:
     """What a mean divides by: a window's size, less whatever hangs over the end of the padding."""
-    counts: Operand = 1
+    counts = as_value(1)
     for axis, window in enumerate(windows, 2):
         places, room = window.places(x.shape[axis]), x.shape[axis] + 2 * window.before
-        count: Operand = window.size
-        if places != replace(window, after=window.before).places(x.shape[axis]):
-            count = build.minimum(-build.arange(places, axis, x.rank) * window.stride + room, window.size)
-        counts = count * counts if isinstance(count, Value) else counts * count
+        if places == replace(window, after=window.before).places(x.shape[axis]):
+            counts *= window.size
+        else:
+            counts *= build.minimum(-build.arange(places, axis, x.rank) * window.stride + room, window.size)
     return counts
 
 
@@ -101,7 +101,7 @@ def _phase_taps(filters: Value, axis: int, window: Window) -> Value:
 
 
 def deconv(x: Value, filters: Value, op: ops.Deconv) -> Value:
-    """One convolution of stride 1 computes every phase of the stride as further channels, which are then interleaved."""
+    """A convolution of stride 1 computes the phases of the stride as further channels, then interleaves them."""
     rank, groups = len(op.windows), op.groups
     inputs, outputs = x.shape[1] // groups, filters.shape[1]
     filters = reshape(filters, (groups, inputs, *filters.shape[1:]))
@@ -118,7 +118,7 @@ def deconv(x: Value, filters: Value, op: ops.Deconv) -> Value:
     filters = build.transpose(filters, (0, *range(4, filters.rank, 2), 2, 1, *range(3, filters.rank, 2)))
     filters = reshape(filters, (groups * product(strides) * outputs, inputs, *(window.size for window in windows)))
     phases = ops.Conv(tuple(windows), groups)(x, filters)
-    if product(strides) > 1:
+    if product(strides) != 1:
         places = phases.shape[2:]
         phases = reshape(phases, (x.shape[0], groups, *strides, outputs, *places))
         interleaved = [axis for index in range(rank) for axis in (3 + rank + index, 2 + index)]

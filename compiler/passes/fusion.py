@@ -134,8 +134,15 @@ class _Fusion:
             if _is_anchor(value):
                 kernel = Kernel(value.shape, value, self.prologues.get(value, []))
                 self.place(kernel, kernel.members, last=True)
-            elif (region := regions.get(value)) and not (self.join_producer(region) or self.join_consumer(region)):
-                self.place(Kernel(value.shape, epilogue=region), region, last=True)
+            elif region := regions.get(value):
+                # If what it reads must be stored anyway, an epilogue would only be one more thing to store.
+                inputs = {
+                    n for member in region for n in member.inputs if n in self.kernel_of and n.shape == value.shape
+                }
+                saves_a_store = any(set(self.graph.users(needed)) <= set(region) for needed in inputs)
+                joins = (self.join_producer, self.join_consumer)
+                if not any(join(region) for join in (joins if saves_a_store else joins[::-1])):
+                    self.place(Kernel(value.shape, epilogue=region), region, last=True)
         for kernel in self.order:
             for value in kernel.members:
                 users = self.graph.users(value)

@@ -12,6 +12,8 @@ def drop_identity(value: Value, rewriting: Rewriting) -> Value | None:
             Map("add" | "sub"), (x, Value(Scalar(0)))
         ):
             return x
+        case Value(Map("mul"), (Value(Scalar(1)), x)):
+            return x
         case Value(ops.Reshape(), (Value(ops.Reshape(), (x,)),)):
             return build.reshape(x, value.shape)
         case Value(ops.Transpose(outer), (Value(ops.Transpose(inner), (x,)),)):

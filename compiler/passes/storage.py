@@ -79,8 +79,9 @@ def assign_storage(graph: Graph, channels_last: set[Value]) -> tuple[Graph, dict
             for part in value.inputs:
                 layouts[part] = replace(layout, offset=layout.offset + start * layout.strides[value.op.axis])
                 start = start + part.shape[value.op.axis]
-        elif isinstance(value.op, ops.Output) and isinstance((whole := value.inputs[0]).op, ops.Concat):
-            if whole not in channels_last and graph.users(whole) == [value]:
+        elif isinstance(value.op, ops.Output):
+            (whole,) = value.inputs
+            if isinstance(whole.op, ops.Concat) and whole not in channels_last and graph.users(whole) == [value]:
                 layouts[whole] = layout
     for value in graph:
         if isinstance(value.op, ops.View):
