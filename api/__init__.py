@@ -8,15 +8,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from demitasse.caffe.solver import Solver
     from demitasse.compiling import compile
     from demitasse.net import Net, load
     from demitasse.report import MemoryPlan
     from demitasse.support.errors import Error
 
-__all__ = ["Error", "MemoryPlan", "Net", "compile", "load"]
+__all__ = ["Error", "MemoryPlan", "Net", "Solver", "compile", "load"]
 
 # Imported on first use, so that loading a plan does not import the compiler.
-_HOMES = {"Error": "support.errors", "MemoryPlan": "report", "Net": "net", "compile": "compiling", "load": "net"}
+_HOMES = {"Error": "support.errors", "MemoryPlan": "report", "Net": "net", "Solver": "caffe.solver", "compile": "compiling", "load": "net"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,12 @@
 """Compiling a prototxt into a net."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 
 from demitasse.codegen.libraries import Progress
-from demitasse.compiler.definition import define
+from demitasse.compiler.definition import NetDefinition, define
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import lower
 from demitasse.compiler.options import choose_options
@@ -60,12 +62,29 @@ def compile(
     net = define(read_net(prototxt), phase.upper(), _names(stages), level)
     if outputs:
         net = net.needed_for(_names(outputs))
+    net = _with_data_as_inputs(net, shapes or {})
     compiler = Compiler(net, Parameters(), options)
     origin = _Compiled(compiler, net.input_shapes(shapes or {}), _names(outputs or net.results), weights, dynamic)
     if shapes and weights is not None and not options.platform.obstacle():
         origin.bind(origin.shapes)
-    mutable = [key for key, parameter in compiler.parameters.by_key.items() if parameter.mutable]
-    return Net(origin, initial_state(origin.weights, mutable))
+    return Net(origin, initial_state(origin.weights, compiler.parameters.mutable))
+
+
+def _with_data_as_inputs(net: NetDefinition, given: Container[str]) -> NetDefinition:
+    """A compiled net is called on its data. A data layer's tops become inputs, of the shapes that it would give."""
+    inputs = dict(net.inputs)
+    for layer in net.layers:
+        if not layer.on_host or layer.proto.type == "Input":
+            continue
+        if layer.bottoms:
+            raise Error(f"{layer.place}: a plan cannot hold this layer; leave it out with outputs=, or use demitasse.caffe")
+        inputs.update(dict.fromkeys(layer.tops))
+        if layer.proto.type != "Python" and not all(top in given for top in layer.tops):
+            from demitasse.compiler.data import open_source
+
+            with closing(open_source(layer.proto, layer.place, layer.training, 0)) as source:
+                inputs.update(zip(layer.tops, source.shapes, strict=True))
+    return replace(net, inputs=inputs)
 
 
 def _names(names: Sequence[str]) -> list[str]:
@@ -93,7 +112,7 @@ class _Compiled:
             self.weights = match_all_weights(parameters.slots, read_weights(weights), str(weights), self.weights)
         self.has_weights = not unmatched_layers(parameters.slots, self.weights)
         self._compiler = compiler
-        self._variants = Variants(compiler, self.weights, list(inputs), outputs, dynamic=dynamic)
+        self._variants = Variants(compiler, self.weights, list(inputs), lambda shapes: lower(net, parameters, shapes, outputs), dynamic)
 
     def bind(self, shapes: Shapes) -> tuple[Session, Binding]:
         if not self._variants.find(shapes):

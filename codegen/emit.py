@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from demitasse.codegen.arguments import Arguments
-from demitasse.codegen.kernels import gemm, gemv, loops, search, stencil, winograd
+from demitasse.codegen.kernels import contraction, gemm, gemv, loops, search, stencil, winograd
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import ops, tuned
@@ -18,10 +18,14 @@ from demitasse.support.sizes import Size, minimum, product
 _ALGORITHMS: dict[type[Op], Callable[[Writer], Launch]] = {
     ops.Nonzero: search.nonzero,
     ops.Reduce: loops.reduction,
+    ops.ScatterAdd: search.scatter_add,
     ops.TopK: search.top_k,
+    tuned.ArgMax: stencil.arg_max,
     tuned.ChannelSum: stencil.channel_sum,
+    tuned.Contraction: contraction.contraction,
     tuned.Gemm: gemm.gemm,
     tuned.Gemv: gemv.gemv,
+    tuned.Spread: stencil.spread,
     tuned.Stencil: stencil.stencil,
     tuned.Winograd: winograd.winograd,
 }
@@ -56,7 +60,7 @@ def emit(writer: Writer) -> Emitted:
         _templates()
         .get_template(f"{launch.template}.j2")
         .render(
-            {"input": None, "output": None} | launch.variables,
+            {"input": None, "second": None, "output": None} | launch.variables,
             target=writer.target,
             arguments=writer.arguments,
             needs_math=writer.output.has_long_functions or (kernel.anchor and writer.input.has_long_functions),

@@ -64,6 +64,12 @@ class Hook:
         return cls("in", layouts, x.shape, kernel.prologue, returns=x)
 
     @classmethod
+    def reading_second(cls, kernel: Kernel, layouts: dict[Value, Layout]) -> "Hook":
+        """`second(a, index..., n)`: the anchor's second input."""
+        assert kernel.anchor
+        return cls("second", layouts, kernel.anchor.inputs[1].shape, [], returns=kernel.anchor.inputs[1])
+
+    @classmethod
     def writing(cls, kernel: Kernel, layouts: dict[Value, Layout]) -> "Hook":
         """`output(a, result, index..., n)`, which the template calls exactly once for each element."""
         return cls("out", layouts, kernel.shape, kernel.epilogue, kernel.anchor, kernel.stores)

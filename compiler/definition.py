@@ -18,7 +18,12 @@ class LayerDefinition:
     bottoms: tuple[str, ...]
     tops: tuple[str, ...]
     training: bool
+    loss_weights: tuple[float, ...] = ()  # one for each top, or none
     inserted: bool = False
+
+    @property
+    def on_host(self) -> bool:
+        return LAYER_TYPES[self.proto.type].on_host
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class NetDefinition:
     name: str
     layers: tuple[LayerDefinition, ...]
     inputs: dict[str, tuple[int, ...] | None]  # with the shapes that the file declares
+    force_backward: bool = False
     ignored_inputs: tuple[str, ...] = ()
 
     @property
@@ -38,8 +44,13 @@ class NetDefinition:
         """The blobs that no layer reads last, sorted as Caffe sorts them."""
         unread: set[str] = set()
         for layer in self.layers:
-            unread = unread.difference(layer.bottoms).union(layer.tops)
+            unread = unread.difference(layer.bottoms).union(layer.proto.top)
         return sorted(unread)
+
+    @property
+    def fed(self) -> list[str]:
+        """The blobs that come from the caller or a data source, and so are a whole-net program's inputs."""
+        return [top for layer in self.layers if layer.on_host and not layer.bottoms for top in layer.tops]
 
     @property
     def results(self) -> list[str]:
@@ -94,8 +105,16 @@ def define(file: NetFile, phase: str = "TEST", stages: Sequence[str] = (), level
     for layer in layers:
         _check_type(layer)
     _check_connections(layers, left_out)
+    layers = [_with_loss(layer, position) for position, layer in enumerate(layers)]
     inputs = {name: shape for layer in layers if layer.proto.type == "Input" for name, shape in _declared(layer)}
-    return NetDefinition(file.path, file.net.name, tuple(layers), inputs)
+    return NetDefinition(file.path, file.net.name, tuple(layers), inputs, file.net.force_backward)
+
+
+def _with_loss(layer: LayerDefinition, position: int) -> LayerDefinition:
+    if not LAYER_TYPES[layer.proto.type].is_loss:
+        return replace(layer, loss_weights=tuple(layer.proto.loss_weight)[: len(layer.tops)])
+    tops = layer.tops or (f"(automatic {position})",)
+    return replace(layer, tops=tops, loss_weights=tuple(layer.proto.loss_weight) or (1, *[0] * (len(tops) - 1)))
 
 
 def _is_included(layer: LayerDefinition, state: Message) -> bool:
@@ -172,12 +191,15 @@ def with_splits(net: NetDefinition) -> NetDefinition:
     for position, layer in enumerate(net.layers):
         pairs = zip(sources[position], layer.bottoms, strict=True)
         bottoms = tuple(branches[source].pop(0) if source in branches else bottom for source, bottom in pairs)
-        layers.append(replace(layer, bottoms=bottoms))
+        # A top's loss weight moves to the first branch of its Split.
+        weights = (0 if (position, i) in weighted and uses[position, i] > 1 else w for i, w in enumerate(layer.loss_weights))
+        layers.append(replace(layer, bottoms=bottoms, loss_weights=tuple(weights)))
         for index, top in enumerate(layer.tops):
             if uses[position, index] > 1:
                 name = f"{top}_{layer.proto.name}_{index}_split"
                 tops = [f"{name}_{branch}" for branch in range(uses[position, index])]
                 proto = type(layer.proto)(name=name, type="Split", bottom=[top], top=tops)
-                layers.append(LayerDefinition(proto, layer.place, (top,), tuple(tops), layer.training, inserted=True))
-                branches[position, index] = tops[(position, index) in weighted :]  # the loss takes the first
+                moved = (layer.loss_weights[index], *[0] * (len(tops) - 1)) if (position, index) in weighted else ()
+                layers.append(LayerDefinition(proto, layer.place, (top,), tuple(tops), layer.training, moved, True))
+                branches[position, index] = tops[bool(moved) :]
     return replace(net, layers=tuple(layers))

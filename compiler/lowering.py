@@ -1,6 +1,6 @@
 """Turning a run of layers into a graph of operations, checking every shape on the way."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from demitasse.compiler.definition import NetDefinition
@@ -8,7 +8,8 @@ from demitasse.compiler.layers import LAYER_TYPES
 from demitasse.compiler.layers.context import MOST_ELEMENTS, Effects, Layer
 from demitasse.compiler.parameters import Parameters
 from demitasse.ir import ops
-from demitasse.ir.graph import Graph, Origins, new_values
+from demitasse.ir.build import stop
+from demitasse.ir.graph import Graph, Origins, Rewriting, new_values
 from demitasse.ir.value import Value
 from demitasse.support.errors import Error, quoted
 from demitasse.support.sizes import Guard, Shape, hint, hints, shape_text
@@ -21,6 +22,62 @@ class Lowered:
     guards: tuple[Guard, ...]
     blobs: dict[str, Value]  # the last value of each
     caffe_floats: int  # what Caffe allocates for these layers' tops
+    has_gradients: bool = False
+
+    @property
+    def outputs(self) -> dict[str, Shape]:
+        return {result.op.name: result.shape for result in self.graph.results if isinstance(result.op, ops.Output)}
+
+
+class Trace:
+    """Layers lowered one after another."""
+
+    def __init__(
+        self, net: NetDefinition, parameters: Parameters, inputs: Mapping[str, Shape], effects: Effects | None = None
+    ) -> None:
+        self.net, self.parameters, self.inputs, self.effects = net, parameters, dict(inputs), effects or Effects()
+        self.blobs = {name: ops.Input(shape, name)() for name, shape in inputs.items()}
+        self.origins: dict[Value, Origins] = dict.fromkeys(self.blobs.values(), frozenset())
+        for name, value in self.blobs.items():
+            if min(hints(value.shape), default=0) < 0 or hint(value.count) > MOST_ELEMENTS:
+                raise Error(f"{net.path}: input {quoted(name)} cannot have shape {shape_text(hints(value.shape))}")
+        self._caffe_floats = sum(hint(value.count) for value in self.blobs.values())
+
+    def add(self, position: int, takes_gradient: Sequence[bool] | None = None) -> list[Value]:
+        """Lower one layer, and return its tops. Gradients reach all of its bottoms, or those that `takes_gradient`."""
+        definition = self.net.layers[position]
+        if definition.on_host:
+            return [self.blobs[top] for top in definition.tops]
+        bottoms = [self.blobs[name] for name in definition.bottoms]
+        if takes_gradient is not None:
+            bottoms = [x if takes else stop(x) for x, takes in zip(bottoms, takes_gradient, strict=True)]
+        layer = Layer(definition.proto, definition.place, definition.training, position, self.parameters, self.effects)
+        try:
+            tops = _tops(layer, bottoms)[: len(definition.tops)]
+        except Error as error:
+            named = zip(definition.proto.bottom, bottoms, strict=True)
+            shapes = ", ".join(f"{quoted(name)} is {shape_text(hints(value.shape))}" for name, value in named)
+            raise Error(f"{definition.place}: {error}" + f" (bottom {shapes})" * bool(shapes)) from None
+        self.record([*tops, *layer.assigned], position)
+        self.blobs.update(zip(definition.tops, tops, strict=True))
+        if not LAYER_TYPES[definition.proto.type].shares_memory:
+            self._caffe_floats += sum(hint(self.blobs[top].count) for top in set(definition.tops) - set(definition.bottoms))
+        return tops
+
+    def record(self, values: Iterable[Value], *positions: int) -> None:
+        """Have these values computed next."""
+        self.origins.update(dict.fromkeys(new_values(values, self.origins), frozenset(positions)))
+
+    def finish(self, outputs: Mapping[str, Value], assignments: Mapping[Value, Value], has_gradients: bool = False) -> Lowered:
+        self.record([*outputs.values(), *assignments.values()])
+        results = [ops.Output(name)(value) for name, value in outputs.items()]
+        results += [ops.Assign()(target, value) for target, value in assignments.items()]
+        graph = Graph(results, self.origins).rewrite(_drop_surrogate).without_dead()
+        return Lowered(graph, self.inputs, tuple(self.effects.guards), self.blobs, self._caffe_floats, has_gradients)
+
+
+def _drop_surrogate(value: Value, rewriting: Rewriting) -> Value | None:
+    return value.inputs[0] if isinstance(value.op, ops.Surrogate) else None
 
 
 def lower(
@@ -30,34 +87,11 @@ def lower(
     outputs: Iterable[str],
     positions: Iterable[int] | None = None,
 ) -> Lowered:
-    """Lower the layers at `positions` (by default all), given the shapes of the blobs that they read."""
-    blobs = {name: ops.Input(shape, name)() for name, shape in inputs.items()}
-    origins: dict[Value, Origins] = dict.fromkeys(blobs.values(), frozenset())
-    for name, value in blobs.items():
-        if min(hints(value.shape), default=0) < 0 or hint(value.count) > MOST_ELEMENTS:
-            raise Error(f"{net.path}: input {quoted(name)} cannot have shape {shape_text(hints(value.shape))}")
-    effects = Effects()
-    caffe_floats = sum(hint(value.count) for value in blobs.values())
+    """The forward pass of the layers at `positions` (by default all), given the shapes of the blobs that they read."""
+    trace = Trace(net, parameters, inputs)
     for position in range(len(net.layers)) if positions is None else positions:
-        definition = net.layers[position]
-        if definition.proto.type == "Input":
-            continue
-        bottoms = [blobs[name] for name in definition.bottoms]
-        layer = Layer(definition.proto, definition.place, definition.training, position, parameters, effects)
-        try:
-            tops = _tops(layer, bottoms)
-        except Error as error:
-            named = zip(definition.proto.bottom, bottoms, strict=True)
-            shapes = ", ".join(f"{quoted(name)} is {shape_text(hints(value.shape))}" for name, value in named)
-            raise Error(f"{definition.place}: {error}" + f" (bottom {shapes})" * bool(shapes)) from None
-        origins.update(dict.fromkeys(new_values([*tops, *layer.assigned], origins), frozenset([position])))
-        blobs.update(zip(definition.tops, tops, strict=False))
-        if not LAYER_TYPES[definition.proto.type].shares_memory:
-            caffe_floats += sum(hint(blobs[top].count) for top in definition.tops if top not in definition.bottoms)
-    results = [ops.Output(name)(blobs[name]) for name in outputs]
-    results += [ops.Assign()(target, value) for target, value in effects.assignments.items()]
-    graph = Graph(results, origins).without_dead()
-    return Lowered(graph, dict(inputs), tuple(effects.guards), blobs, caffe_floats)
+        trace.add(position)
+    return trace.finish({name: trace.blobs[name] for name in outputs}, trace.effects.assignments)
 
 
 def _tops(layer: Layer, bottoms: list[Value]) -> list[Value]:

@@ -19,9 +19,11 @@ class Parameter:
     filler: Message | float
     written: Array | None  # values spelt out in the prototxt
     mutable: bool = False  # a forward pass changes it
+    lr_mult: float = 1
+    decay_mult: float = 1
 
     def initial(self, generator: np.random.Generator) -> Array:
-        return fill(self.filler, self.shape, generator) if self.written is None else self.written
+        return fill(self.filler, self.shape, generator) if self.written is None else self.written.copy()
 
 
 class Parameters:
@@ -31,6 +33,7 @@ class Parameters:
         self.by_key: dict[str, Parameter] = {}
         self.by_layer: dict[int, Slots] = {}
         self._shared: dict[str, Parameter] = {}
+        self._multipliers: dict[tuple[str, str], float] = {}
 
     def declare(
         self, position: int, layer: Message, index: int, shape: tuple[int, ...], filler: Message | float
@@ -50,6 +53,10 @@ class Parameters:
                 f"it shares param {quoted(spec.name)}, which is {shape_text(parameter.shape)} in "
                 f"{quoted(parameter.key)} but {shape_text(shape)} here"
             )
+        for field in filter(spec.HasField, ("lr_mult", "decay_mult")):
+            if self._multipliers.setdefault((parameter.key, field), getattr(spec, field)) != getattr(spec, field):
+                raise Error(f"it gives the shared param {quoted(spec.name)} another {field} than an earlier layer does")
+            setattr(parameter, field, getattr(spec, field))
         if spec.name:
             self._shared[spec.name] = parameter
         self.by_layer[position] = Slots(layer.name, (*slots.keys, parameter.key), (*slots.shapes, shape))
@@ -72,6 +79,10 @@ class Parameters:
     @property
     def slots(self) -> list[Slots]:
         return list(self.by_layer.values())
+
+    @property
+    def mutable(self) -> list[str]:
+        return [key for key, parameter in self.by_key.items() if parameter.mutable]
 
     @property
     def written(self) -> dict[str, Array]:

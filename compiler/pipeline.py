@@ -17,6 +17,8 @@ from demitasse.compiler.passes.fold import fold_constants
 from demitasse.compiler.passes.fusion import fuse
 from demitasse.compiler.passes.layout import insert_copies
 from demitasse.compiler.passes.pooling import hoist_pooling
+from demitasse.compiler.passes.recompute import recompute
+from demitasse.compiler.passes.reductions import factor_sums, split_reductions
 from demitasse.compiler.passes.simplify import simplify
 from demitasse.compiler.passes.static import split_prepare
 from demitasse.compiler.passes.storage import assign_storage
@@ -31,10 +33,11 @@ from demitasse.runtime.plan import Plan
 from demitasse.support.sizes import hints
 
 
-def optimize(graph: Graph, options: Options) -> Graph:
-    graph = decompose(fold_constants(simplify(graph)))
+def optimize(graph: Graph, options: Options, has_gradients: bool = False) -> Graph:
+    graph = decompose(fold_constants(simplify(factor_sums(graph) if has_gradients else graph)))
     graph = hoist_pooling(hoist_strides(graph))
-    return simplify(choose_algorithms(graph, options.target, options.threads, options.tuning))
+    graph = simplify(split_reductions(choose_algorithms(graph, options.target, options.threads, options.tuning)))
+    return recompute(graph) if has_gradients else graph
 
 
 def schedule(graph: Graph) -> Schedule:
@@ -60,7 +63,7 @@ def plan_for(lowered: Lowered, net: NetDefinition, options: Options, preparing_o
 
     With `preparing_on`, it only prepares weights: on that target, in the form that the options' target reads.
     """
-    prepare, main = split_prepare(optimize(lowered.graph, options))
+    prepare, main = split_prepare(optimize(lowered.graph, options, lowered.has_gradients))
     if preparing_on:
         main, options = Graph([]), replace(options, target=preparing_on)
     scheduled = schedule(main)

@@ -4,17 +4,19 @@ The first variant takes any batch of the first image size. A second image size b
 that change the program itself, such as another number of time steps, get a variant of their own.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from demitasse.compiler.driver import Compiler
-from demitasse.compiler.lowering import Lowered, lower
+from demitasse.compiler.lowering import Lowered
 from demitasse.runtime.executor import Binding, Shapes
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.session import Session
 from demitasse.support.errors import Error
-from demitasse.support.sizes import symbol
+from demitasse.support.sizes import Shape, symbol
+
+Lowering = Callable[[Mapping[str, Shape]], Lowered]  # from the shapes of the inputs
 
 _MOST_VARIANTS = 6  # each has prepared weights of its own
 _MOST_REMEMBERED = 256
@@ -31,12 +33,13 @@ class Variants:
         compiler: Compiler,
         weights: Mapping[str, Array],
         inputs: Sequence[str],
-        outputs: Sequence[str],
-        positions: Sequence[int] | None = None,
+        lowering: Lowering,
         dynamic: bool = False,
+        any_batch: bool = True,
     ) -> None:
-        self.compiler, self.weights, self.dynamic = compiler, weights, dynamic
-        self.inputs, self.outputs, self.positions = inputs, outputs, positions
+        """`dynamic` has the first variant take any image size; without `any_batch` it takes only the first batch."""
+        self.compiler, self.weights, self.inputs = compiler, weights, inputs
+        self._lowering, self._dynamic, self._any_batch = lowering, dynamic, any_batch
         self.sessions: dict[Session, set[str]] = {}  # each with the parameters changed since it was prepared
         self._chosen: dict[Shapes, Session] = {}
 
@@ -45,18 +48,17 @@ class Variants:
 
         def with_free(axes: Collection[int]) -> Lowered:
             inputs = {
-                name: tuple(
-                    symbol(_name(index, axis), size) if axis in axes else size for axis, size in enumerate(shape)
-                )
+                name: tuple(symbol(_name(index, axis), size) if axis in axes else size for axis, size in enumerate(shape))
                 for index, (name, shape) in enumerate(zip(self.inputs, shapes, strict=True))
             }
-            return lower(self.compiler.net, self.compiler.parameters, inputs, self.outputs, self.positions)
+            return self._lowering(inputs)
 
-        if self.dynamic or self.sessions:
+        if self._dynamic or self.sessions:
             with suppress(Error):
                 return with_free({0, *range(2, max(map(len, shapes), default=0))})
-        with suppress(Error):
-            return with_free({0})
+        if self._any_batch or self.sessions:
+            with suppress(Error):
+                return with_free({0})
         return with_free(())
 
     def adopt(self, plan: Plan) -> Session:
@@ -91,5 +93,5 @@ class Variants:
         return session, session.executor.bind(shapes)
 
     def invalidate(self, keys: Collection[str]) -> None:
-        for changed in self.sessions.values():
-            changed.update(keys)
+        for session, changed in self.sessions.items():
+            changed.update(session.parameters.intersection(keys))

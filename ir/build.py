@@ -147,6 +147,30 @@ def mean(x: Value, axes: Sequence[int]) -> Value:
     return reduce("sum", x, axes) / product(x.shape[axis] for axis in axes)
 
 
+def stop(x: Value) -> Value:
+    """`x`, as a constant to any gradient."""
+    return ops.Surrogate()(x)
+
+
+def with_gradient_of(x: Value, surrogate: Value) -> Value:
+    """`x`, differentiated as `surrogate` is. Only the surrogate's gradient is ever computed, not its value."""
+    return ops.Surrogate()(x, surrogate)
+
+
+def sign(x: Value) -> Value:
+    return (x > 0) - (x < 0)
+
+
+def spread(x: Value, axis: int, start: Size, step: int, size: Size) -> Value:
+    """The inverse of `narrow`: `size` zeros along `axis`, with the elements of `x` every `step` from `start`."""
+    count = x.shape[axis]
+    if step > 1 and count != 1:
+        single = reshape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+        x = reshape(pad(single, axis + 1, 0, step - 1), replaced(x.shape, axis, count * step))
+        x = narrow(x, axis, 0, (count - 1) * step + 1)
+    return pad(x, axis, start, size - start - x.shape[axis])
+
+
 def take_rows(x: Value, indices: Value) -> Value:
     """`x[indices]` for a vector of indices."""
     return ops.Gather(0)(x, aligned(indices, 0, x.rank))

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from demitasse.ir import ops
+from demitasse.ir import ops, tuned
 from demitasse.ir.build import FLOAT_MAX
 from demitasse.ir.graph import Graph
 from demitasse.ir.value import Map, Scalar, Value
@@ -102,6 +102,26 @@ def _compute(value: Value, inputs: list[Array], size: Bindings) -> Any:
             return x.max(axes, keepdims=True, initial=-np.inf)
         case ops.Gather(axis):
             return np.take_along_axis(x, inputs[1].astype(int), axis)
+        case ops.ScatterAdd():
+            return (np.arange(shape[0])[:, None] == inputs[1].astype(int)) @ x
+        case ops.Surrogate():
+            return x
+        case ops.ConvFilters(windows, groups):
+            axes = [0, *range(2, x.ndim)]
+            parts = zip(np.split(inputs[1], groups, 1), np.split(_unfold(x, windows), groups, 1), strict=True)
+            return np.concatenate([np.tensordot(gradient, patches, (axes, axes)) for gradient, patches in parts])
+        case tuned.ArgMax(windows):
+            return _unfold(x, windows, -np.inf).reshape(*shape, -1).argmax(-1)
+        case tuned.Spread(windows, function):
+            taps = np.arange(windows[0].size * windows[1].size).reshape(windows[0].size, -1)
+            shares = {
+                "sum": lambda: np.ones(taps.shape),
+                "max": lambda: inputs[1][..., None, None] == taps,
+                "dot": lambda: np.moveaxis(inputs[1][0], -1, 0)[:, None, None],
+            }
+            return _fold(x[..., None, None] * shares[function](), windows, shape)
+        case tuned.ChannelSum(span):
+            return _neighbour_sum(x, span)
         case ops.Matmul():
             return x @ inputs[1]
         case ops.Conv(windows, groups):
@@ -111,8 +131,7 @@ def _compute(value: Value, inputs: list[Array], size: Bindings) -> Any:
         case ops.Pool(function, windows):
             return _pool(x, function, windows)
         case ops.LRN(span, alpha, beta, k):
-            energy = _unfold(np.moveaxis(x * x, 1, -1), (ops.Window(span, 1, span // 2, span // 2),)).mean(-1)
-            return x * (k + alpha * np.moveaxis(energy, -1, 1)) ** -beta
+            return x * (k + alpha / span * _neighbour_sum(x * x, span)) ** -beta
         case ops.Softmax(axis):
             powers = np.exp(x - x.max(axis, keepdims=True))
             return powers / powers.sum(axis, keepdims=True)
@@ -145,6 +164,14 @@ def _conv(x: Array, filters: Array, windows: tuple[ops.Window, ...], groups: int
 def _deconv(x: Array, filters: Array, windows: tuple[ops.Window, ...], groups: int, shape: tuple[int, ...]) -> Array:
     parts = zip(np.split(x, groups, 1), np.split(filters, groups), strict=True)
     patches = np.concatenate([np.moveaxis(np.tensordot(a, w, (1, 0)), x.ndim - 1, 1) for a, w in parts], 1)
+    return _fold(patches, windows, shape)
+
+
+def _neighbour_sum(x: Array, span: int) -> Array:
+    return np.moveaxis(_unfold(np.moveaxis(x, 1, -1), (ops.Window(span, 1, span // 2, span // 2),)).sum(-1), -1, 1)
+
+
+def _fold(patches: Array, windows: tuple[ops.Window, ...], shape: tuple[int, ...]) -> Array:
     result = np.zeros(np.prod(shape, dtype=int) + 1)  # the last element collects what falls on padding
     targets = _unfold(np.arange(result.size - 1.0).reshape(shape), windows, fill=-1)
     np.add.at(result, targets.astype(int), patches)

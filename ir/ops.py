@@ -189,6 +189,21 @@ class Gather(Op):
 
 
 @dataclass(frozen=True)
+class ScatterAdd(Op):
+    """Of (matrix, indices): `rows` rows, each the sum of the matrix's rows that have its index."""
+
+    rows: Size
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (self.rows, shapes[0][1])
+
+
+@dataclass(frozen=True)
+class Surrogate(Op):
+    """Its first input, but with the gradient of its second, or with none if there is no second."""
+
+
+@dataclass(frozen=True)
 class Matmul(Op):
     """(M, K) by (K, N)."""
 
@@ -217,6 +232,17 @@ class Deconv(Op):
 
     def result(self, *shapes: Shape) -> Shape:
         return (shapes[0][0], shapes[1][1] * self.groups, *self.extents)
+
+
+@dataclass(frozen=True)
+class ConvFilters(Op):
+    """Of (images, the gradient of their `Conv`): the gradient of its filters."""
+
+    windows: tuple[Window, ...]
+    groups: int
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (shapes[1][1], shapes[0][1] // self.groups, *(window.size for window in self.windows))
 
 
 @dataclass(frozen=True)

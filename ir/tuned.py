@@ -1,13 +1,13 @@
 """Operations that name an algorithm. They appear once a target is chosen, and each has a template.
 
-Their first input is read with channels innermost. Their second, the weights, is dense and already packed.
+Their first input is read with channels innermost. Weights, their second, are dense and already packed.
 """
 
 from dataclasses import dataclass
 
 from demitasse.ir.ops import Window, window_places
 from demitasse.ir.value import Op
-from demitasse.support.sizes import Shape
+from demitasse.support.sizes import Shape, product
 
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
 
@@ -91,6 +91,50 @@ class ChannelSum(Tuned):
     """The sum over `size` neighbouring channels."""
 
     size: int
+
+
+@dataclass(frozen=True)
+class ArgMax(Tuned):
+    """Which tap of each 2-D window, counted row by row, holds its first maximum."""
+
+    windows: tuple[Window, ...]
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:2], *window_places(self.windows, shapes[0][2:]))
+
+
+@dataclass(frozen=True)
+class Spread(Tuned):
+    """The transpose of a `Stencil`: each element is added to its window in an image of size `extents`.
+
+    A "sum" adds it to every tap; a "max" to the tap that its second input, an `ArgMax`, names; a "dot" to every tap
+    times its second input, which is (1, height, width, channels).
+    """
+
+    windows: tuple[Window, ...]
+    function: str
+    extents: Shape
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:2], *self.extents)
+
+
+@dataclass(frozen=True)
+class Contraction(Op):
+    """A product of two operands that are both new on every run, and are packed piece by piece as they are read.
+
+    They are (groups, *depth axes, *row axes) and (groups, *depth axes, *column axes), with any strides. The depth is
+    cut into `parts`, whose sums are left apart: the result is (parts * groups * rows, columns), then `ones` axes of 1.
+    """
+
+    depth_axes: int
+    parts: int
+    tile: Tile
+    ones: int = 0
+
+    def result(self, *shapes: Shape) -> Shape:
+        rows, columns = (product(shape[1 + self.depth_axes :]) for shape in shapes)
+        return (self.parts * shapes[0][0] * rows, columns, *(1,) * self.ones)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def read_weights(path: StrPath) -> StoredLayers:
     data = read_bytes(path)
     if data.startswith(b"\x89HDF"):
         return _read_hdf5(data, path)
-    net = _decode(data, "weights.Net", path)
+    net = decode(data, "weights.Net", path)
     layers = [*net.layer, *(old.layer if old.HasField("layer") else old for old in net.layers)]
     if not layers:
         raise Error(f"{path}: it holds no layers; expected a .caffemodel")
@@ -55,10 +55,10 @@ def read_weights(path: StrPath) -> StoredLayers:
 
 
 def read_blob(path: StrPath) -> Array:
-    return stored_blob(_decode(read_bytes(path), "weights.Blob", path), str(path)).values
+    return stored_blob(decode(read_bytes(path), "weights.Blob", path), str(path)).values
 
 
-def _decode(data: bytes, message_name: str, path: StrPath) -> Message:
+def decode(data: bytes, message_name: str, path: StrPath) -> Message:
     if not data:
         raise Error(f"{path}: the file is empty")
     for start, complaint in _NOT_WEIGHTS.items():
@@ -104,26 +104,36 @@ def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
     return layers
 
 
-def write_weights(path: StrPath, name: str, layers: Iterable[tuple[Message, Sequence[Array]]]) -> None:
-    """Write a .caffemodel from each layer's definition and blobs."""
-    make_net, make_blob = message_class("caffe.NetParameter"), message_class("weights.PackedBlob")
+def packed_blob(values: Array, diff: Array | None = None) -> bytes:
+    """A serialised BlobProto."""
+    data, changes = (None if array is None else array.astype("<f4", copy=False).tobytes() for array in (values, diff))
+    return bytes(message_class("weights.PackedBlob")(data=data, diff=changes, shape={"dim": values.shape}).SerializeToString())
+
+
+def write_weights(
+    path: StrPath, name: str, layers: Iterable[tuple[Message, Sequence[Array]]], diffs: Sequence[Sequence[Array]] = ()
+) -> None:
+    """Write a .caffemodel from each layer's definition and blobs, and perhaps each layer's diffs."""
+    make_net = message_class("caffe.NetParameter")
     with replacing(path) as file:
         file.write(make_net(name=name).SerializeToString())
-        for definition, arrays in layers:
+        for position, (definition, arrays) in enumerate(layers):
             # Messages written end to end read as one, so only one layer is in memory at a time.
             net = make_net(layer=[definition])
             net.layer[0].ClearField("blobs")
-            for array in arrays:
-                packed = make_blob(data=array.astype("<f4", copy=False).tobytes(), shape={"dim": array.shape})
-                net.layer[0].blobs.add().MergeFromString(packed.SerializeToString())
+            for index, array in enumerate(arrays):
+                net.layer[0].blobs.add().MergeFromString(packed_blob(array, diffs[position][index] if diffs else None))
             file.write(net.SerializeToString())
 
 
-def write_hdf5_weights(path: StrPath, layers: Mapping[str, Sequence[Array]]) -> None:
+def write_hdf5_weights(
+    path: StrPath, layers: Mapping[str, Sequence[Array]], diffs: Mapping[str, Sequence[Array]] | None = None
+) -> None:
     import h5py
 
     with replacing(path) as raw, h5py.File(raw, "w") as file:
-        root = file.create_group("data")
-        for name, arrays in layers.items():
-            for index, array in enumerate(arrays):
-                root[f"{name}/{index}".lstrip("/")] = array
+        for group, contents in {"data": layers, **({"diff": diffs} if diffs else {})}.items():
+            root = file.create_group(group)
+            for name, arrays in contents.items():
+                for index, array in enumerate(arrays):
+                    root[f"{name}/{index}".lstrip("/")] = array

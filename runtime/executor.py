@@ -18,6 +18,14 @@ _MOST_BINDINGS = 64  # input sizes whose tables are kept
 Shapes = tuple[tuple[int, ...], ...]  # of the inputs, in the program's order
 
 
+class IndexFault(Error):
+    """The data held an index that is out of range."""
+
+    def __init__(self, message: str, index: float = math.nan) -> None:
+        super().__init__(message)
+        self.index = index
+
+
 @dataclass(frozen=True)
 class Binding:
     """A program with its sizes filled in."""
@@ -129,7 +137,7 @@ class Executor:
             results[name] = np.empty(shape, np.float32) if outputs is None else outputs[name]
             pointers[index] = ffi.from_buffer(_FLOATS, results[name])
         for index, name, shape in binding.state:
-            if name not in state or state[name].shape != shape:
+            if name not in state or (state[name].shape != shape and state[name].size != math.prod(shape)):
                 state[name] = np.zeros(shape, np.float32)
             pointers[index] = ffi.from_buffer(_FLOATS, state[name])
         if only is not None:
@@ -164,4 +172,5 @@ class Executor:
             fault[0] = 0
         for index, found, limit in raised:
             layers = next(step.layers for step in self.program.steps if (index, 0) in step.pointers)
-            raise Error(f"layer {listed(layers)}: label or index {found:g} is outside the range 0 to {limit - 1:g}")
+            complaint = f"label or index {found:g} is outside the range 0 to {limit - 1:g}"
+            raise IndexFault(f"layer {listed(layers)}: {complaint}", found)

@@ -42,6 +42,7 @@ def _affected(program: Program, changed: Collection[str]) -> list[Step]:
 class Session:
     def __init__(self, plan: Plan, threads: int, prepared: dict[str, Array] | None = None) -> None:
         self.plan, self.threads = plan, threads
+        self.parameters = set(plan.prepare.shapes("parameter"))
         shapes = {name: hints(shape) for name, shape in plan.prepare.shapes("output").items()}
         self.prepared = pack(shapes)[0] if prepared is None else prepared
 
@@ -55,6 +56,6 @@ class Session:
         only = None if changed is None else _affected(program, changed)
         if only != [] and program.steps:
             arrays = {**self.plan.constants, **parameters}
-            fixed = {name: np.ascontiguousarray(arrays[name]) for name in program.shapes("parameter")}
+            fixed = {name: np.ascontiguousarray(arrays[name]) for name in self.parameters}
             executor = Executor(program, self.plan.libraries, self.threads, fixed)
             executor.run(executor.bind(()), {}, {}, self.prepared, only)

@@ -1,19 +1,18 @@
-"""pycaffe's Blob."""
+"""The blobs that a script sees. Each tells the engine before it is read or written."""
 
 import math
-import operator
 
 from demitasse.caffe.engine import Engine
-from demitasse.caffe.memory import Memory
-from demitasse.compiler.layers.context import MOST_ELEMENTS
+from demitasse.caffe.memory import Blob, checked_shape
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error, quoted
 from demitasse.support.sizes import shape_text
 
 
-class Blob:
-    def __init__(self, engine: Engine, memory: Memory) -> None:
-        self._engine, self._memory = engine, memory
+class NetBlob(Blob):
+    def __init__(self, engine: Engine, name: str) -> None:
+        super().__init__(engine.store.blobs[name], engine.store.diffs[name])
+        self._engine = engine
 
     @property
     def data(self) -> Array:
@@ -22,47 +21,33 @@ class Blob:
         return self._memory.view()
 
     @property
+    def diff(self) -> Array:
+        self._engine.catch_up_diffs()
+        return super().diff
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return self._engine.shape_of(self._memory)
 
-    @property
-    def count(self) -> int:
-        return math.prod(self.shape)
-
-    def _legacy_size(self, axis: int) -> int:
-        if len(self.shape) > 4:
-            raise Error(f"a blob of shape {shape_text(self.shape)} has no num, channels, height or width; use shape")
-        return (*self.shape, 1, 1, 1, 1)[axis]
-
-    num = property(lambda self: self._legacy_size(0))
-    channels = property(lambda self: self._legacy_size(1))
-    height = property(lambda self: self._legacy_size(2))
-    width = property(lambda self: self._legacy_size(3))
-
     def reshape(self, *sizes: int) -> None:
-        name = quoted(self._memory.name)
-        try:
-            shape = tuple(map(operator.index, sizes))
-        except TypeError:
-            raise Error(
-                f"blob {name}: reshape takes whole numbers, as in reshape(1, 3, 224, 224), not {sizes}"
-            ) from None
-        if min(shape, default=0) < 0 or math.prod(shape) > MOST_ELEMENTS:
-            raise Error(f"blob {name} cannot have shape {shape_text(shape)}")
-        if shape != self.shape:
-            self._engine.reshape_blob(self._memory, shape)
+        if (shape := checked_shape(self._memory.name, sizes)) != self.shape:
+            self._engine.expose(self._memory)
+            self._memory.reshape(shape)
 
 
 class ParameterBlob(Blob):
     """Layers that share a parameter may each see it in a shape of their own."""
 
-    def __init__(self, engine: Engine, memory: Memory, shape: tuple[int, ...]) -> None:
-        super().__init__(engine, memory)
-        self._shape = shape
+    def __init__(self, engine: Engine, key: str, shape: tuple[int, ...]) -> None:
+        self._engine, self._key, self._shape = engine, key, shape
 
     @property
     def data(self) -> Array:
-        return super().data.reshape(self._shape)
+        return self._engine.expose_parameter(self._key).view().reshape(self._shape)
+
+    @property
+    def diff(self) -> Array:
+        return self._engine.parameter_diff(self._key).reshape(self._shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,6 +55,6 @@ class ParameterBlob(Blob):
 
     def reshape(self, *sizes: int) -> None:
         if math.prod(sizes) != self.count:
-            name, shape = quoted(self._memory.name), shape_text(self._shape)
+            name, shape = quoted(self._key), shape_text(self._shape)
             raise Error(f"parameter {name} is {shape} because of its layer's settings; change those in the prototxt")
         self._shape = sizes

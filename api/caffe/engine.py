@@ -1,174 +1,284 @@
 """Letting scripts see every blob and weight, as in Caffe, while they pay only for those that they look at.
 
-The *fast* program stores the outputs and the few other blobs that the script has been reading. Touching any other
-blob replays the last pass on the *open* program (stages.py), from the inputs, weights and state that the pass ran on.
+A *fast* program, whether a forward pass or a whole training step, stores the outputs and the few other blobs that the
+script has been reading. Touching any other blob replays the last pass on the *open* program (stages.py), from the
+inputs, weights and state that the pass ran on.
 """
 
-from collections.abc import Iterable
-from functools import cached_property
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
 from demitasse.caffe.memory import Memory
-from demitasse.caffe.stages import Stages, run_into
+from demitasse.caffe.stages import Arrays, Memories, Observer, Stages, run_into
+from demitasse.caffe.store import Store
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import Lowered, lower
+from demitasse.compiler.training import diff_name
 from demitasse.compiler.variants import Variants
+from demitasse.runtime.executor import IndexFault
 from demitasse.runtime.native import Array
-from demitasse.runtime.state import initial_state
-from demitasse.support.sizes import hints
+from demitasse.runtime.state import SEED
+from demitasse.support.errors import Error, quoted
+from demitasse.support.sizes import Shape
 
-_MOST_KEPT = 8  # hidden blobs that the fast program is recompiled to store; a script that reads more gets the open one
+WholeNet = Callable[[Sequence[str], Mapping[str, Shape]], Lowered]  # from the blobs to store and the inputs' shapes
+
+_MOST_KEPT = 8  # hidden blobs that a fast program is recompiled to store; a script that reads more gets the open one
+
+
+@dataclass
+class _Pass:
+    """A run of a fast program, whose hidden blobs have yet to be filled in."""
+
+    state: dict[str, Array]
+    lacks_diffs: bool
+    lacks_data: bool = True
+    updates: dict[str, Array] = field(default_factory=dict)  # what has since been subtracted from each parameter
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return np.array_equal(a.view(np.int32), b.view(np.int32))
+
+
+def _forward_pass(compiler: Compiler, outputs: Sequence[str], inputs: Mapping[str, Shape]) -> Lowered:
+    return lower(compiler.net, compiler.parameters, inputs, outputs)
 
 
 class Engine:
-    def __init__(self, compiler: Compiler, lowered: Lowered, weights: dict[str, Array], seed: int) -> None:
-        net = compiler.net
-        self._compiler, self._weights = compiler, weights
-        self.parameters = {key: Memory(key, array) for key, array in weights.items()}
-        self.blobs: dict[str, Memory] = {}
-        for layer in net.layers:
-            for top in layer.tops:
-                if top not in self.blobs:  # the branches of an inserted Split are one memory
-                    shared = self.blobs[layer.bottoms[0]] if layer.inserted else None
-                    self.blobs[top] = shared or Memory.zeros(top, hints(lowered.blobs[top].shape))
-        mutable = [key for key, parameter in compiler.parameters.by_key.items() if parameter.mutable]
-        self._state = initial_state(weights, mutable, seed)
-        self._inputs = {self.blobs[name] for name in net.inputs}
-        self._computed = {
-            self.blobs[top]
-            for layer in net.layers
-            if layer.proto.type != "Input" and not layer.inserted
-            for top in layer.tops
-        }
-        self._stored = self._computed & (self._inputs | {self.blobs[name] for name in net.results})
+    def __init__(self, compiler: Compiler, store: Store) -> None:
+        net, blobs = compiler.net, store.blobs
+        self.compiler, self.store, self._everything = compiler, store, range(len(net.layers))
+        self.can_fuse = not any(layer.proto.type == "Python" and layer.bottoms for layer in net.layers)
+        self._fed = {blobs[name] for name in net.fed}
+        self._computed = {blobs[top] for layer in net.layers if not (layer.on_host or layer.inserted) for top in layer.tops}
+        sunk = [name for layer in net.layers if layer.on_host for name in layer.bottoms]
+        self._stored = self._computed & (self._fed | {blobs[name] for name in (*net.results, *store.loss_weights, *sunk)})
         self._most_stored = len(self._stored) + _MOST_KEPT
-        self._fast = self._fast_program()
-        self._exposed: set[Memory] = set()  # viewed now, or at some time since the last pass
+        self._before, self._after = (
+            [host for position, host in store.hosts.items() if bool(net.layers[position].bottoms) == reads]
+            for reads in (False, True)
+        )
+        self._forward_pass: WholeNet = partial(_forward_pass, compiler)
+        self._mutable = compiler.parameters.mutable
+        self._fast: dict[WholeNet, Variants] = {}
+        self._last: _Pass | None = None
         self._has_run = False
-        self._replay_state: dict[str, Array] | None = None  # set while hidden blobs lag behind the last pass
-        self._shapes_due: dict[str, tuple[int, ...]] | None = None  # input shapes that other blobs have yet to follow
-
-    def _fast_program(self) -> Variants:
-        outputs = [name for name, memory in self.blobs.items() if memory in self._stored and memory.name == name]
-        return Variants(self._compiler, self._weights, list(self._compiler.net.inputs), outputs)
+        self._shapes_due = False
+        self._exposed: set[Memory] = set()  # viewed now, or at some time since the last pass
+        self._as_last_run: dict[Memory, Array] = {}  # inputs and parameters that may have been changed since
+        self._update_names: Mapping[str, str] = {}
+        self._keys = {memory: key for key, memory in store.parameters.items()}
+        self._sharers: weakref.WeakSet[Engine] = weakref.WeakSet()
+        self._warned_of: set[Memory] = set()  # by a sharer, since the last pass
 
     @cached_property
-    def _open(self) -> Stages:
-        return Stages(self._compiler, self._weights)
+    def open(self) -> Stages:
+        return Stages(self.compiler, self.store)
 
-    def _input_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: self.blobs[name].array.shape for name in self._compiler.net.inputs}
+    def share(self, other: "Engine", memories: Mapping[str, Memory]) -> None:
+        """Use these of another net's parameters as our own."""
+        self._catch_up()
+        for key, memory in memories.items():
+            self.store.share(key, memory)
+        self._keys = {memory: key for key, memory in self.store.parameters.items()}
+        self._exposed = {m for m in (*self._exposed, *other._exposed) if m in self._keys or m in self._fed or m in self._computed}
+        self._invalidate(list(memories))
+        for engine in (other, *other._sharers):
+            if engine is not self:
+                engine._sharers.add(self)
+                self._sharers.add(engine)
+
+    # What scripts do between passes
 
     def reshape(self) -> None:
         """Have every blob follow the inputs' shapes. That can wait if a built program takes them."""
-        self._shapes_due = self._input_shapes()
-        if not self._fast.find(tuple(self._shapes_due.values())):
-            self._follow_shapes()
-
-    def _follow_shapes(self) -> None:
-        due, self._shapes_due = self._shapes_due, None
-        if due is not None:
-            for name, value in lower(self._compiler.net, self._compiler.parameters, due, []).blobs.items():
-                if self.blobs[name] not in self._inputs:
-                    self.blobs[name].reshape(hints(value.shape))
+        shapes = tuple(self.store.blobs[name].array.shape for name in self.compiler.net.fed)
+        self._shapes_due = any(program.find(shapes) for program in self._fast.values())
+        if not self._shapes_due:
+            self.store.reshape()
 
     def shape_of(self, memory: Memory) -> tuple[int, ...]:
-        if memory in self._computed and memory not in self._inputs:
+        if memory in self._computed and memory not in self._fed:
             if memory not in self._stored:
                 self._catch_up()
-            self._follow_shapes()
+            if self._shapes_due:
+                self._shapes_due = False
+                self.store.reshape()
         return memory.array.shape
 
     def expose(self, memory: Memory) -> None:
         """A script is about to read or write this memory."""
         self.shape_of(memory)
-        self._preserve(memory)
+        if self._last and (memory in self._fed or memory in self._keys) and memory not in self._as_last_run:
+            self._as_last_run[memory] = memory.array.copy()
         self._exposed.add(memory)
 
-    def _preserve(self, memory: Memory) -> None:
-        feeds_replay = memory in self._inputs or memory not in self._computed
-        if feeds_replay and self._replay_state is not None and memory.as_last_run is None:
-            memory.remember()
+    def expose_parameter(self, key: str) -> Memory:
+        memory = self.store.parameters[key]
+        for engine in (self, *self._sharers):
+            if memory in engine._keys:
+                engine.expose(memory)
+        return memory
 
-    def reshape_blob(self, memory: Memory, shape: tuple[int, ...]) -> None:
-        self.expose(memory)
-        memory.reshape(shape)
+    def parameter_diff(self, key: str) -> Array:
+        """After a solver's step it holds the update."""
+        arrays, name = self.store.arrays, diff_name(key)
+        if name not in arrays:
+            update = arrays.get(self._update_names.get(key, name))
+            arrays[name] = np.zeros(arrays[key].shape, np.float32) if update is None else update.copy()
+        elif self._last and self._last.updates.get(key) is arrays[name]:
+            self._last.updates[key] = arrays[name].copy()
+        return arrays[name]
 
-    def _invalidate(self, keys: list[str]) -> None:
-        self._fast.invalidate(keys)
-        if "_open" in vars(self):
-            self._open.invalidate(keys)
+    def _invalidate(self, keys: Collection[str]) -> None:
+        for program in self._fast.values():
+            program.invalidate(keys)
+        if "open" in vars(self):
+            self.open.invalidate(keys)
 
-    def _notice_writes(self) -> set[Memory]:
-        """Take in what the script did since the last pass. Returns the hidden blobs that it may read after the next."""
+    def _begin_pass(self) -> set[Memory]:
+        """Take in what the script did since the last pass. Returns the blobs that it may read after this one."""
         wanted, changed = set(), []
+        seen, self._as_last_run = self._as_last_run, {}
         for memory in list(self._exposed):
-            viewed = memory.is_viewed
-            if memory in self._inputs:
-                memory.as_last_run = memory.array.copy() if viewed else None
-            elif memory in self._computed:
-                wanted.update([memory] * (viewed or self._has_run))
-            else:
-                if memory.has_changed:
-                    changed.append(memory.name)
-                    memory.as_last_run = memory.array.copy() if viewed else None
-                memory.as_last_run = memory.as_last_run if viewed else None
-            if not viewed:
+            if memory in self._keys:
+                if memory not in seen or not _same_bits(seen[memory], memory.array):
+                    changed.append(self._keys[memory])
+                    seen.pop(memory, None)
+            elif memory not in self._fed and (memory.is_viewed or self._has_run):
+                wanted.add(memory)
+            if not memory.is_viewed:
                 self._exposed.remove(memory)
+            elif memory in self._keys:
+                self._as_last_run[memory] = seen[memory] if memory in seen else memory.array.copy()
         if changed:
             self._invalidate(changed)
+        self._last, self._shapes_due, self._has_run = None, False, True
+        self._warned_of.clear()
         return wanted
 
-    def forward(self, positions: range | None = None, also: Iterable[Memory] = ()) -> None:
+    def will_change(self, keys: Collection[str]) -> None:
+        """A program is about to write these parameters, which nets that share them must know."""
+        self._invalidate(keys)
+        for other in self._sharers:
+            memories = {self.store.parameters[key] for key in keys}.intersection(other._keys) - other._warned_of
+            other._warned_of |= memories
+            other._invalidate([other._keys[memory] for memory in memories])
+            if other._last:
+                other._as_last_run.update({m: m.array.copy() for m in memories if m not in other._as_last_run})
+
+    def forget(self) -> None:
+        """No script will ask for the last pass's hidden blobs."""
+        self._last = None
+
+    # Passes
+
+    def forward(self, positions: range | None = None, also: Iterable[Memory] = (), observer: Observer | None = None) -> None:
         """Run all layers, or those at `positions`. The outputs, and `also`, are then up to date."""
-        if positions is not None and positions.start > 0:
-            self._catch_up()
-            self._follow_shapes()
-        self._replay_state = self._shapes_due = None
-        wanted = self._notice_writes() if self._exposed else set()
-        wanted.update(also)
-        self._has_run = True
-        if positions is None and not wanted <= self._stored:
-            stored = self._stored | (wanted & self._computed)
-            if len(stored) > self._most_stored:
-                positions = range(len(self._compiler.net.layers))
-            elif stored != self._stored:
-                self._stored = stored
-                self._fast = self._fast_program()
-        if positions is not None:
-            self._open.run(positions, self.blobs, self._state)
+        if positions is None and not observer and self.run(self._forward_pass, also):
             return
-        for memory in self._inputs & self._computed:
-            memory.remember()
-        before: dict[str, Array] = {}
-        run_into(
-            self._fast,
-            self.blobs,
-            self._state,
-            lambda stateful: stateful and before.update({k: v.copy() for k, v in self._state.items()}),
-        )
-        self._replay_state = before
+        if positions and positions.start > 0:
+            self._catch_up()
+        self._begin_pass()
+        self.will_change(self._mutable)
+        with self._naming_records():
+            self.open.forward(self._everything if positions is None else positions, self.store.blobs, self.store.arrays, observer=observer)
+
+    def backward(self, positions: range | None = None, observer: Observer | None = None) -> None:
+        self._catch_up()
+        self.catch_up_diffs()
+        for key in self._update_names:
+            self.parameter_diff(key)
+        self._begin_pass()
+        self.open.backward(self._everything if positions is None else positions, self.store.blobs, self.store.arrays, observer)
+
+    def run(self, program: WholeNet, also: Iterable[Memory] = (), learned: Collection[str] = ()) -> bool:
+        """Run a fast program, which may update the `learned` parameters. False if it would hide what must be seen."""
+        if not self.can_fuse:
+            return False
+        if wanted := self._begin_pass().union(also) & self._computed - self._stored:
+            if len(self._stored) + len(wanted) > self._most_stored:
+                return False
+            self._stored |= wanted
+            self._fast.clear()
+        store, is_forward = self.store, program is self._forward_pass
+        if program not in self._fast:
+            outputs = [name for name, memory in store.blobs.items() if memory in self._stored and memory.name == name]
+            fed = self.compiler.net.fed
+            self._fast[program] = Variants(self.compiler, store.arrays, fed, partial(program, outputs), any_batch=is_forward)
+        for host in self._before:
+            host.forward()
+        for memory in self._fed:
+            if memory.is_viewed or memory in self._computed:
+                self._as_last_run[memory] = memory.array.copy()
+        state = {name: store.arrays[name].copy() for name in store.carried if name in store.arrays}
+        if learned or self._mutable:
+            self.will_change([*learned, *self._mutable])
+        with self._naming_records():
+            run_into(self._fast[program], store.blobs, store.arrays)
+        self._last = _Pass(state, lacks_diffs=not is_forward)
+        for host in self._after:
+            host.forward()
+        return True
+
+    def updated(self, names: Mapping[str, str]) -> None:
+        """A solver has subtracted from each parameter the array of this name."""
+        arrays, self._update_names = self.store.arrays, names
+        for key, name in names.items():
+            if (diff := arrays.get(diff_name(key))) is not None and diff is not arrays[name]:
+                diff[...] = arrays[name]
+        if self._last:
+            self._last.updates = {key: arrays[name] for key, name in names.items()}
+        for memory in self._as_last_run.keys() & self._keys:
+            self._as_last_run[memory][...] = memory.array
+
+    @contextmanager
+    def _naming_records(self) -> Iterator[None]:
+        try:
+            yield
+        except IndexFault as fault:
+            for host in self.store.sources:
+                for top in host.tops[::-1]:
+                    for place in np.argwhere(np.trunc(top.array) == np.trunc(fault.index))[:1]:
+                        record = quoted(host.source.keys()[place[0]])
+                        raise Error(f"{fault}; it is in record {record} of layer {quoted(host.name)}") from None
+            raise
+
+    # Replays, which change nothing but what was missing
 
     def _catch_up(self) -> None:
-        """Fill in the hidden blobs, and change nothing else."""
-        if self._replay_state is None:
-            return
-        stand_ins = {memory: Memory.zeros(memory.name, ()) for memory in self._stored}
-        for memory in self._inputs:
-            stand_ins[memory] = Memory(
-                memory.name, np.array(memory.array if memory.as_last_run is None else memory.as_last_run)
-            )
-        edited = {m: m.array.copy() for m in self.parameters.values() if m.as_last_run is not None and m.has_changed}
-        keys = [memory.name for memory in edited]
+        if self._last and self._last.lacks_data:
+            with self._as_it_was(self._last, hidden=self._stored) as (memories, arrays):
+                self.open.forward(self._everything, memories, arrays, replaying=True)
+            self._last.lacks_data = False
+
+    def catch_up_diffs(self) -> None:
+        if self._last and self._last.lacks_diffs:
+            with self._as_it_was(self._last, hidden=self._computed) as (memories, arrays):
+                self.open.forward(self._everything, memories, arrays, replaying=True)
+                self.open.backward(self._everything, memories, arrays)
+            self._last.lacks_diffs = False
+
+    @contextmanager
+    def _as_it_was(self, last: _Pass, hidden: Iterable[Memory]) -> Iterator[tuple[Memories, Arrays]]:
+        """The blobs and arrays of the last pass, with stand-ins for the `hidden` blobs, which must not be written."""
+        stand_ins = {memory: Memory(memory.name) for memory in hidden}
+        stand_ins |= {memory: Memory(memory.name, self._as_last_run.get(memory, memory.array).copy()) for memory in self._fed}
+        now = {m: m.array.copy() for m, key in self._keys.items() if m in self._as_last_run or key in last.updates}
+        keys = [self._keys[memory] for memory in now]
         try:
-            for memory in edited:
-                memory.array[...] = memory.as_last_run
-            memories = {name: stand_ins.get(memory, memory) for name, memory in self.blobs.items()}
-            state = {name: array.copy() for name, array in self._replay_state.items()}
-            self._open.run(range(len(self._compiler.net.layers)), memories, state)
+            for memory, key in zip(now, keys, strict=True):
+                memory.array[...] = self._as_last_run.get(memory, memory.array) + last.updates.get(key, 0)
+            self.open.invalidate(keys)
+            arrays = {name: self.store.arrays[name] for name in (*self.store.parameters, SEED)}
+            arrays |= {name: array.copy() for name, array in last.state.items()}
+            yield {name: stand_ins.get(memory, memory) for name, memory in self.store.blobs.items()}, arrays
         finally:
-            for memory, values in edited.items():
+            for memory, values in now.items():
                 memory.array[...] = values
-            self._invalidate(keys)
-        self._replay_state = None
+            self.open.invalidate(keys)

@@ -2,24 +2,28 @@
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demitasse.caffe.blob import Blob, ParameterBlob
+from demitasse.caffe.blob import NetBlob, ParameterBlob
 from demitasse.caffe.engine import Engine
+from demitasse.caffe.hosts import PythonHost
+from demitasse.caffe.memory import Blob, Memory
 from demitasse.caffe.settings import new_generator
-from demitasse.compiler.definition import define, with_splits
+from demitasse.caffe.store import Store
+from demitasse.compiler.definition import NetDefinition, define, with_splits
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import lower
-from demitasse.compiler.options import choose_options
+from demitasse.compiler.options import Options, choose_options
 from demitasse.compiler.parameters import Parameters
 from demitasse.protos.matching import match_weights, unmatched_layers
 from demitasse.protos.text import read_net
-from demitasse.protos.weights import read_weights, write_hdf5_weights, write_weights
+from demitasse.protos.weights import StoredBlob, read_weights, write_hdf5_weights, write_weights
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error, listed, quoted, suggestion
 from demitasse.support.files import StrPath, refuse_overwriting
@@ -53,64 +57,113 @@ class Net:
     ) -> None:
         if phase not in (TRAIN, TEST):
             raise Error(f"phase is {phase!r} but must be caffe.TRAIN or caffe.TEST")
-        net = with_splits(define(read_net(network_file), "TEST" if phase else "TRAIN", stages or (), level))
-        self._definition, self._parameters, self._warned = net, Parameters(), False
-        lowered = lower(net, self._parameters, net.input_shapes({}), [])
-        found = {} if weights is None else self._read(weights)
-        generator = new_generator()
-        arrays = {
-            key: found[key].reshape(parameter.shape) if key in found else parameter.initial(generator).copy()
-            for key, parameter in self._parameters.by_key.items()
-        }
-        compiler = Compiler(net, self._parameters, choose_options())
-        self._engine = engine = Engine(compiler, lowered, arrays, int(generator.integers(2**23)))
+        definition = define(read_net(network_file), "TEST" if phase else "TRAIN", stages or (), level)
+        self._build(definition, new_generator(), choose_options(), weights)
+
+    @classmethod
+    def _of(cls, definition: NetDefinition, generator: np.random.Generator, options: Options, donor: "Net | None" = None) -> "Net":
+        """A solver's net, which shares the `donor`'s weights."""
+        net = cls.__new__(cls)
+        net._build(definition, generator, options, donor=donor)
+        return net
+
+    def _build(
+        self,
+        definition: NetDefinition,
+        generator: np.random.Generator,
+        options: Options,
+        weights: StrPath | None = None,
+        donor: "Net | None" = None,
+    ) -> None:
+        self._definition = net = with_splits(definition)
+        self._store = store = Store(net, generator)
+        self._warned = False
+        store.fill({} if weights is None else self._read(weights), self._matching(donor) if donor else {})
+        self._engine = engine = Engine(Compiler(net, store.table, options), store)
+        if donor:
+            self.share_with(donor)
 
         self.name, self.inputs, self.outputs = net.name, list(net.inputs), net.outputs
-        self.blobs = OrderedDict((name, Blob(engine, memory)) for name, memory in engine.blobs.items())
-        self.layers = [LayerView(layer.proto.type, []) for layer in net.layers]
-        for position, slots in self._parameters.by_layer.items():
-            for key, shape in zip(slots.keys, slots.shapes, strict=True):
-                self.layers[position].blobs.append(ParameterBlob(engine, engine.parameters[key], shape))
+        self.blobs = OrderedDict((name, NetBlob(engine, name)) for name in store.blobs)
+        self.blob_loss_weights = OrderedDict((name, float(store.loss_weights.get(name, 0))) for name in store.blobs)
+        self.layers: list[Any] = [LayerView(layer.proto.type, []) for layer in net.layers]
+        for position, slots in store.table.by_layer.items():
+            self.layers[position].blobs.extend(map(ParameterBlob, repeat(engine), slots.keys, slots.shapes))
         self._layer_names, self._blob_names = [layer.proto.name for layer in net.layers], list(self.blobs)
-        self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
-        named = list(zip(self._layer_names, self.layers, strict=True))
+        named = zip(self._layer_names, self.layers, strict=True)
         self.params = OrderedDict((name, layer.blobs) for name, layer in named if layer.blobs)
+        for position, host in store.hosts.items():
+            if isinstance(host, PythonHost):
+                self.layers[position] = host.layer
+        self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
         self.top_names = OrderedDict((layer.proto.name, list(layer.tops)) for layer in net.layers)
         self.bottom_names = OrderedDict((layer.proto.name, list(layer.bottoms)) for layer in net.layers)
 
+    def _matching(self, other: "Net") -> dict[str, Memory]:
+        """The other net's memory for each of our parameters, where the layers' names match."""
+        stored = [
+            (slots.layer, {index: StoredBlob(array) for index, array in enumerate(other._arrays(position))})
+            for position, slots in other._store.table.by_layer.items()
+        ]
+        memories = {memory.array.ctypes.data: memory for memory in other._store.parameters.values()}
+        found = match_weights(self._store.table.slots, stored, other._definition.path)
+        return {key: memories[array.ctypes.data] for key, array in found.items()}
+
+    def share_with(self, other: "Net") -> None:
+        """Use the other net's very weights, for the layers whose names match."""
+        self._engine.share(other._engine, self._matching(other))
+
     def _read(self, path: StrPath) -> dict[str, Array]:
-        found = match_weights(self._parameters.slots, read_weights(path), str(path))
-        missing = unmatched_layers(self._parameters.slots, found)
+        found = match_weights(self._store.table.slots, read_weights(path), str(path))
+        missing = unmatched_layers(self._store.table.slots, found)
         if missing and not self._warned:
             self._warned = True
             more = f" and {len(missing) - 5} more" * (len(missing) > 5)
             message = f"{path} has no weights for layer {listed(missing[:5])}{more}, which keep the values they have"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=3)
         return found
+
+    def _load(self, found: Mapping[str, Array]) -> None:
+        for key, values in found.items():
+            array = self._engine.expose_parameter(key).array
+            array[...] = values.reshape(array.shape)
 
     def copy_from(self, path: StrPath) -> None:
         """Load the weights of the layers whose names match. A file that does not fit changes nothing."""
-        for key, values in self._read(path).items():
-            memory = self._engine.parameters[key]
-            self._engine.expose(memory)
-            memory.array[...] = values.reshape(memory.array.shape)
+        self._load(self._read(path))
 
     load_hdf5 = copy_from
 
-    def _arrays(self, position: int) -> list[Array]:
-        slots = self._parameters.by_layer.get(position)
-        pairs = zip(slots.keys, slots.shapes, strict=True) if slots else ()
-        return [self._engine.parameters[key].array.reshape(shape) for key, shape in pairs]
+    def _arrays(self, position: int, diffs: bool = False) -> list[Array]:
+        slots = self._store.table.by_layer.get(position)
+        array_of = self._engine.parameter_diff if diffs else self._store.arrays.__getitem__
+        return [array_of(key).reshape(shape) for key, shape in zip(slots.keys, slots.shapes, strict=True)] if slots else []
 
-    def save(self, path: StrPath) -> None:
+    def save(self, path: StrPath, write_diff: bool = False) -> None:
         refuse_overwriting(path, self._definition.path)
-        write_weights(
-            path, self.name, ((layer.proto, self._arrays(i)) for i, layer in enumerate(self._definition.layers))
-        )
+        layers = list(enumerate(self._definition.layers))
+        diffs = [self._arrays(position, diffs=True) for position, _ in layers if write_diff]
+        write_weights(path, self.name, ((layer.proto, self._arrays(position)) for position, layer in layers), diffs)
 
-    def save_hdf5(self, path: StrPath) -> None:
+    def save_hdf5(self, path: StrPath, write_diff: bool = False) -> None:
         refuse_overwriting(path, self._definition.path)
-        write_hdf5_weights(path, {slots.layer: self._arrays(i) for i, slots in self._parameters.by_layer.items()})
+        positions = {slots.layer: position for position, slots in self._store.table.by_layer.items()}
+        if len(positions) < len(self._store.table.by_layer):
+            raise Error(f"{path}: HDF5 cannot hold the weights of two layers with one name; rename one")
+        diffs = {name: self._arrays(position, diffs=True) for name, position in positions.items() if write_diff}
+        write_hdf5_weights(path, {name: self._arrays(position) for name, position in positions.items()}, diffs)
+
+    def set_input_arrays(self, data: Array, labels: Array) -> None:
+        """Give a MemoryData layer the arrays to take its batches from."""
+        for host in self._store.sources:
+            if hasattr(host.source, "reset"):
+                host.source.reset(data, labels)
+                return
+        raise Error(f"{self._definition.path}: set_input_arrays needs a MemoryData layer")
+
+    def clear_param_diffs(self) -> None:
+        for key in self._store.parameters:
+            self._engine.parameter_diff(key)[...] = 0
 
     def reshape(self) -> None:
         """Have every blob follow the inputs' shapes."""
@@ -123,39 +176,29 @@ class Net:
             )
         return self._layer_names.index(layer)
 
+    def _between(self, first: str | None, last: str | None) -> range | None:
+        """None for every layer."""
+        start = 0 if first is None else self._position(first)
+        stop = len(self.layers) if last is None else self._position(last) + 1
+        return None if (start, stop) == (0, len(self.layers)) else range(start, stop)
+
     def _check_blobs(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.blobs:
                 raise Error(f"{self._definition.path}: there is no blob {quoted(name)}{suggestion(name, self.blobs)}")
 
     def _check_inputs(self, given: Iterable[str]) -> None:
-        if set(given) != set(self.inputs):
+        if set(given := list(given)) != set(self.inputs):
             raise Error(
                 f"{self._definition.path}: its inputs are {listed(self.inputs)}, but {listed(given)} were given"
             )
-
-    def _set_input(self, name: str, values: ArrayLike) -> None:
-        memory, array = self._engine.blobs[name], np.asarray(values)
-        try:
-            if array.shape[:1] != memory.array.shape[:1]:
-                raise ValueError
-            memory.array[...] = array
-        except ValueError:
-            raise Error(
-                f"input {quoted(name)} has shape {shape_text(array.shape)} but its blob is "
-                f"{shape_text(memory.array.shape)}; reshape the blob first, or use forward_all for another batch size"
-            ) from None
 
     def forward(
         self, blobs: Sequence[str] | None = None, start: str | None = None, end: str | None = None, **inputs: ArrayLike
     ) -> dict[str, Array]:
         """Run the layers from `start` to `end`. Returns views of the outputs (or of `end`'s tops) and of `blobs`."""
-        names, positions, engine = self.outputs, None, self._engine
-        if start is not None or end is not None:
-            first = 0 if start is None else self._position(start)
-            last = len(self.layers) - 1 if end is None else self._position(end)
-            names = names if end is None else list(self._definition.layers[last].tops)
-            positions = None if (first, last) == (0, len(self.layers) - 1) else range(first, last + 1)
+        positions, engine = self._between(start, end), self._engine
+        names = self.outputs if end is None else list(self._definition.layers[self._position(end)].tops)
         if blobs:
             self._check_blobs(blobs)
             names = [*names, *blobs]
@@ -163,26 +206,71 @@ class Net:
             self._check_inputs(inputs)
             for name, values in inputs.items():
                 if positions:
-                    engine.expose(engine.blobs[name])
-                self._set_input(name, values)
-        engine.forward(positions, [engine.blobs[name] for name in blobs or ()])
+                    engine.expose(self._store.blobs[name])
+                _copy_batch(f"input {quoted(name)}", self._store.blobs[name].array, values)
+        engine.forward(positions, [self._store.blobs[name] for name in blobs or ()])
         if blobs or positions:
             return {name: self.blobs[name].data for name in names}
-        return {name: engine.blobs[name].array for name in names}
+        return {name: self._store.blobs[name].array for name in names}
 
-    def forward_all(self, blobs: Sequence[str] | None = None, **inputs: ArrayLike) -> dict[str, Array]:
+    def backward(
+        self, diffs: Sequence[str] | None = None, start: str | None = None, end: str | None = None, **tops: ArrayLike
+    ) -> dict[str, Array]:
+        """Run back from `start` to `end`, given the outputs' diffs. Returns those of the inputs and of `diffs`."""
+        names = self.inputs if end is None else list(self._definition.layers[self._position(end)].bottoms)
+        self._check_blobs(diffs or ())
+        if tops and set(tops) != set(self.outputs):
+            raise Error(f"{self._definition.path}: its outputs are {listed(self.outputs)}, but {listed(tops)} were given")
+        for name, values in tops.items():
+            _copy_batch(f"the diff of {quoted(name)}", self.blobs[name].diff, values)
+        self._engine.backward(self._between(end, start))
+        return {name: self.blobs[name].diff for name in (*names, *(diffs or ()))}
+
+    def _in_batches(
+        self, given: Mapping[str, ArrayLike], run: Callable[[dict[str, Array]], Sequence[dict[str, Array]]]
+    ) -> list[dict[str, Array]]:
         """Run on any number of items, a batch at a time; the last batch is padded with zeros."""
-        self._check_inputs(inputs)
-        arrays = {name: np.asarray(values) for name, values in inputs.items()}
-        count, batch = len(next(iter(arrays.values()))), self.blobs[self.inputs[0]].num
-        if any(len(array) != count for array in arrays.values()):
-            raise Error(f"the inputs have different numbers of items: {[len(array) for array in arrays.values()]}")
-        pieces: dict[str, list[Array]] = {name: [] for name in (*self.outputs, *(blobs or ()))}
+        arrays = {name: np.asarray(values) for name, values in given.items()}
+        counts, batch = {len(array) for array in arrays.values()}, self.blobs[next(iter(arrays))].num
+        if len(counts) > 1:
+            raise Error(f"the arrays have different numbers of items: {sorted(counts)}")
+        (count,), results = counts, []
         for first in range(0, max(count, 1), batch):
             chunk = {name: array[first : first + batch] for name, array in arrays.items()}
             padded = {name: np.pad(x, [(0, batch - len(x))] + [(0, 0)] * (x.ndim - 1)) for name, x in chunk.items()}
-            for name, values in self.forward(blobs, None, None, **padded).items():
-                pieces[name].append(np.array(values, ndmin=1))
-        # A loss has one value per batch, which padding must not trim.
-        whole = {name: np.concatenate(parts) for name, parts in pieces.items()}
-        return {name: array[:count] if len(pieces[name][0]) == batch else array for name, array in whole.items()}
+            results.append([{name: np.array(x, ndmin=1) for name, x in each.items()} for each in run(padded)])
+        # A loss has one value per batch, which the padding must not trim.
+        return [
+            {name: np.concatenate([part[name] for part in parts])[: count if len(x) == batch else None] for name, x in parts[0].items()}
+            for parts in zip(*results, strict=True)
+        ]
+
+    def forward_all(self, blobs: Sequence[str] | None = None, **inputs: ArrayLike) -> dict[str, Array]:
+        """Like `forward`, for any number of items."""
+        self._check_inputs(inputs)
+        return self._in_batches(inputs, lambda batch: [self.forward(blobs, None, None, **batch)])[0]
+
+    def forward_backward_all(
+        self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: ArrayLike
+    ) -> tuple[dict[str, Array], ...]:
+        """Like `forward` and `backward`, for any number of items. `arrays` are the inputs and the outputs' diffs."""
+        self._check_inputs(name for name in arrays if name not in self.outputs)
+
+        def run(batch: dict[str, Array]) -> list[dict[str, Array]]:
+            inputs = {name: batch.pop(name) for name in self.inputs}
+            return [self.forward(blobs, None, None, **inputs), self.backward(diffs, None, None, **batch)]
+
+        return tuple(self._in_batches(arrays, run))
+
+
+def _copy_batch(what: str, blob: Array, values: ArrayLike) -> None:
+    array = np.asarray(values)
+    try:
+        if array.shape[:1] != blob.shape[:1]:
+            raise ValueError
+        blob[...] = array
+    except ValueError:
+        raise Error(
+            f"{what} has shape {shape_text(array.shape)} but its blob is {shape_text(blob.shape)}; "
+            "reshape the blob first, or use forward_all for another batch size"
+        ) from None

@@ -1,63 +1,131 @@
 """The *open* program: each layer compiled on its own, so that every blob is stored and any range of layers can run."""
 
-from collections.abc import Callable, Collection, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from functools import cached_property, partial
+from itertools import groupby
 
 from demitasse.caffe.memory import Memory
+from demitasse.caffe.store import Store
 from demitasse.compiler.driver import Compiler
+from demitasse.compiler.lowering import lower
+from demitasse.compiler.needs import Need, backward_needs
+from demitasse.compiler.training import data_name, diff_name, lower_backward
 from demitasse.compiler.variants import Variants
 from demitasse.runtime.native import Array
 from demitasse.support.sizes import hints
 
+Memories = Mapping[str, Memory]
+Arrays = MutableMapping[str, Array]
+Observer = Callable[[int], object]  # told each layer's position once it has run
 
-def run_into(
-    variants: Variants,
-    memories: Mapping[str, Memory],
-    state: MutableMapping[str, Array],
-    before: Callable[[bool], object] | None = None,
-) -> None:
-    """Run on blobs' memories, reshaping those of the outputs. `before` is told whether the run will change state."""
+
+def run_into(variants: Variants, memories: Memories, arrays: Arrays) -> None:
+    """Run on blobs' memories, reshaping those of the outputs."""
     inputs = {name: memories[name].array for name in variants.inputs}
     session, binding = variants.bind(tuple([array.shape for array in inputs.values()]))
-    if before:
-        before(bool(binding.state))
     outputs = {}
     for _, name, shape in binding.outputs:
         for read in inputs:
             if memories[read] is memories[name]:  # in place, which the program was not planned for
                 inputs[read] = inputs[read].copy()
         outputs[name] = memories[name].reshape(shape)
-    for name, result in session.executor.run(binding, inputs, state, outputs).items():
+    for name, result in session.executor.run(binding, inputs, arrays, outputs).items():
         memories[name].reshape(result.shape)
 
 
 class Stages:
-    def __init__(self, compiler: Compiler, weights: Mapping[str, Array]) -> None:
-        self._compiler = compiler
-        self._stages = {
-            position: Variants(compiler, weights, list(dict.fromkeys(layer.bottoms)), layer.tops, [position])
-            for position, layer in enumerate(compiler.net.layers)
-            if layer.tops and not layer.inserted and layer.proto.type != "Input"
+    def __init__(self, compiler: Compiler, store: Store) -> None:
+        self._compiler, self._store, self._layers = compiler, store, compiler.net.layers
+        self._forward = {
+            position: Variants(
+                compiler,
+                store.arrays,
+                list(dict.fromkeys(layer.bottoms)),
+                partial(lower, compiler.net, compiler.parameters, outputs=layer.tops, positions=[position]),
+            )
+            for position, layer in enumerate(self._layers)
+            if layer.tops and not layer.inserted and not layer.on_host
         }
+        self._backward: dict[int, Variants] = {}
+        self._changed: set[str] = set()
+        # What each layer's last forward pass read and has since been overwritten: its gradient needs that.
+        self._overwritten: dict[int, dict[str, Memory]] = {}
+        self._state_before: dict[str, Array] = {}
+        self._last_writer = {store.blobs[top]: i for i, layer in enumerate(self._layers) for top in layer.tops if not layer.inserted}
 
     def invalidate(self, keys: Collection[str]) -> None:
-        for stage in self._stages.values():
-            stage.invalidate(keys)
+        self._changed.update(keys)
 
-    def run(self, positions: range, memories: Mapping[str, Memory], state: MutableMapping[str, Array]) -> None:
-        stages = [self._stages[position] for position in positions if position in self._stages]
-        if not all(stage.sessions for stage in stages):
-            self._build(stages, memories)
-        for stage in stages:
-            run_into(stage, memories, state)
+    def _refresh(self) -> None:
+        if self._changed:
+            for stage in (*self._forward.values(), *self._backward.values()):
+                stage.invalidate(self._changed)
+            self._changed.clear()
 
-    def _build(self, stages: list[Variants], memories: Mapping[str, Memory]) -> None:
-        """All at once, so that the C compiler can use every core."""
-        shapes = {memory: memory.array.shape for memory in memories.values()}
+    def _build(self, stages: Sequence[tuple[Variants, Memories]]) -> None:
+        """Those not yet built, all at once so that the C compiler can use every core."""
+        if all(stage.sessions for stage, _ in stages):
+            return
+        shapes: dict[Memory, tuple[int, ...]] = {}
         plans = {}
-        for stage in stages:
-            lowered = stage.lower(tuple(shapes[memories[name]] for name in stage.inputs))
-            shapes.update({memories[name]: hints(lowered.blobs[name].shape) for name in stage.outputs})
+        for stage, memories in stages:
+            lowered = stage.lower(tuple(shapes.get(memories[name], memories[name].array.shape) for name in stage.inputs))
+            shapes.update({memories[name]: hints(shape) for name, shape in lowered.outputs.items()})
             if not stage.sessions:
                 plans[stage] = self._compiler.generate(lowered)
         for stage, plan in zip(plans, self._compiler.build(list(plans.values())), strict=True):
             stage.adopt(plan)
+
+    def forward(
+        self, positions: range, memories: Memories, arrays: Arrays, replaying: bool = False, observer: Observer | None = None
+    ) -> None:
+        self._refresh()
+        self._state_before = {name: arrays[name].copy() for name in self._store.carried if name in arrays}
+        hosts = {} if replaying else self._store.hosts
+        # Shapes after a Python layer are known only once it has run.
+        for on_host, group in groupby(positions, key=hosts.__contains__):
+            run = list(group)
+            self._build([(self._forward[position], memories) for position in run if position in self._forward])
+            for position in run:
+                if on_host:
+                    hosts[position].forward()
+                elif position in self._forward:
+                    lost = [b for b in self._layers[position].bottoms if self._last_writer[self._store.blobs[b]] >= position]
+                    self._overwritten[position] = {name: Memory(name, memories[name].array.copy()) for name in lost}
+                    run_into(self._forward[position], memories, arrays)
+                if observer:
+                    observer(position)
+
+    @cached_property
+    def needs(self) -> list[Need]:
+        return backward_needs(self._compiler.net, self._compiler.parameters)
+
+    def _backward_stage(self, position: int, memories: Memories) -> tuple[Variants, Memories]:
+        layer, compiler = self._layers[position], self._compiler
+        read = {name: memories[name] for name in layer.bottoms} | self._overwritten.get(position, {})
+        named = {data_name(name): memory for name, memory in read.items()}
+        for name in (*layer.tops, *layer.bottoms):
+            named[diff_name(name)] = self._store.diffs[name]
+        for name in layer.tops:
+            named[diff_name(name)].reshape(memories[name].array.shape)
+        if position not in self._backward:
+            lowering = partial(lower_backward, compiler.net, compiler.parameters, position, self.needs[position])
+            self._backward[position] = Variants(compiler, self._store.arrays, [*map(data_name, read), *map(diff_name, layer.tops)], lowering)
+        return self._backward[position], named
+
+    def backward(self, positions: range, memories: Memories, arrays: Arrays, observer: Observer | None = None) -> None:
+        """From the last of `positions` to the first. It adds to the parameters' diffs in `arrays`."""
+        self._refresh()
+        needed = [p for p in reversed(positions) if any(self.needs[p].bottoms) or any(self.needs[p].blobs)]
+        stages = {p: self._backward_stage(p, memories) for p in needed if p not in self._store.hosts}
+        self._build(list(stages.values()))
+        # Random layers and recurrent ones must see the state that their forward pass saw.
+        seen = {name: array for name, array in arrays.items() if name not in self._store.carried} | self._state_before
+        for position in needed:
+            if position in stages:
+                run_into(*stages[position], seen)
+            else:
+                self._store.hosts[position].backward(self.needs[position].bottoms)
+            if observer:
+                observer(position)
+        arrays.update({name: array for name, array in seen.items() if name not in self._store.carried})

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from demitasse.codegen.kernels.writer import Launch, Writer
+from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import ops
 from demitasse.ir.layout import coalesce
-from demitasse.support.sizes import Shape, Size, ceil_div, hint, product
+from demitasse.support.sizes import Shape, Size, ceil_div, hint, maximum, minimum, product, round_up
 
 Run = tuple[Size, int | None]  # an extent, and the axis whose stride steps through it
 
 _STREAM_CHUNK = 1024  # floats that one unit of work covers along the vectors
 _TRANSPOSE_CHUNK = 32  # fewer when each lane is on a cache line of its own, so that those lines stay cached
-_REDUCE_VECTORS = 4  # independent sums in flight
 
 
 def _runs(shape: Shape, axes: Sequence[int], strides: list[Shape]) -> list[Run]:
@@ -63,10 +63,12 @@ def reduction(writer: Writer) -> Launch:
     along = min([*kept, *reduced][::-1], key=lambda run: _lane_cost(writer, run, read, source.cost + 1))
     across_lanes = along in reduced
     (reduced if across_lanes else kept).remove(along)
-    chunk = _REDUCE_VECTORS * writer.target.lanes
+    # As long as it can be while there is a chunk for every thread.
+    pieces = ceil_div(writer.threads, maximum(product(extent for extent, _ in kept), 1))
+    chunk = minimum(round_up(maximum(ceil_div(along[0], pieces), 1), 2 * LINE_FLOATS), _STREAM_CHUNK)
     chunks = 1 if across_lanes else ceil_div(along[0], chunk)
     digits = [(f"i{i}", arguments.size(f"n{i}", extent)) for i, (extent, _) in enumerate(kept)]
-    arguments.add(length=along[0])
+    arguments.add(length=along[0], chunk=chunk)
     variables = {
         "input": source.function(arguments, [axis for _, axis in (*kept, *reduced, along)]),
         "output": sink.function(arguments, [*(axis for _, axis in kept), None if across_lanes else along[1]]),
@@ -74,7 +76,7 @@ def reduction(writer: Writer) -> Launch:
         "loops": [(f"r{i}", arguments.size(f"m{i}", extent)) for i, (extent, _) in enumerate(reduced)],
         "function": op.function,
         "across_lanes": across_lanes,
-        "vectors": _REDUCE_VECTORS,
+        "most_chunk": _STREAM_CHUNK,
     }
     cycles = product(shape) * (source.cost + 1) // writer.target.lanes
     tasks = writer.share(product(extent for extent, _ in kept) * chunks, cycles)

@@ -1,4 +1,4 @@
-"""Scalar searches: the largest values of each row, and the non-zero ones of a vector."""
+"""Kernels whose data decides where they write: the largest values of each row, non-zeros, and sums by index."""
 
 from demitasse.codegen.kernels.writer import Launch, Writer
 
@@ -17,3 +17,11 @@ def nonzero(writer: Writer) -> Launch:
     writer.arguments.pointer("y", writer.layouts[writer.anchor])
     writer.arguments.add(length=x.count)
     return Launch("nonzero", "nonzero", 1, {})
+
+
+def scatter_add(writer: Writer) -> Launch:
+    (x, indices), (rows, columns) = writer.anchor.inputs, writer.anchor.shape
+    for name, value in (("x", x), ("indices", indices), ("y", writer.anchor)):
+        writer.arguments.pointer(name, writer.layouts[value])
+    writer.arguments.add(count=x.shape[0], rows=rows, columns=columns)
+    return Launch("scatter_add", "scatter add", writer.share(rows, (x.count + rows * columns) // writer.target.lanes), {})

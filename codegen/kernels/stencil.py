@@ -1,9 +1,12 @@
-"""Windows within each channel (depthwise convolution and pooling), and across channels (LRN)."""
+"""Windows within each channel (depthwise convolution, pooling and their gradients), and across channels (LRN)."""
+
+from typing import Any
 
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
 from demitasse.ir.layout import axis_order, coalesce
+from demitasse.ir.ops import Window
 from demitasse.support.sizes import Size, hint, product, round_up
 
 _MOST_UNROLLED = 7  # columns of a window
@@ -44,6 +47,32 @@ def stencil(writer: Writer) -> Launch:
     tasks = writer.share(batch * height, writer.anchor.count * (vertical.size * horizontal.size + 4) // target.lanes)
     name = {"dot": "depthwise", "max": "max pool", "sum": "sum pool"}[op.function]
     return Launch("stencil", f"{name} {vertical.size}x{horizontal.size}", tasks, variables)
+
+
+def _by_pixel(writer: Writer, template: str, algorithm: str, windows: tuple[Window, ...], **variables: Any) -> Launch:
+    x, arguments, (batch, channels, height, width) = writer.anchor.inputs[0], writer.arguments, writer.kernel.shape
+    arguments.add(batch=batch, channels=channels, height=height, width=width, in_height=x.shape[2], in_width=x.shape[3])
+    variables |= {
+        "input": writer.input.function(arguments, [0, 2, 3, 1]),
+        "output": writer.output.function(arguments, [0, 2, 3, 1]),
+        "windows": windows,
+        "whole_vectors": isinstance(channels, int) and channels % writer.target.lanes == 0,
+    }
+    cycles = writer.anchor.count * 3 * windows[0].size * windows[1].size // writer.target.lanes
+    return Launch(template, f"{algorithm} {windows[0].size}x{windows[1].size}", writer.share(batch * height, cycles), variables)
+
+
+def arg_max(writer: Writer) -> Launch:
+    assert isinstance(writer.anchor.op, tuned.ArgMax)
+    return _by_pixel(writer, "arg_max", "arg max", writer.anchor.op.windows)
+
+
+def spread(writer: Writer) -> Launch:
+    op = writer.anchor.op
+    assert isinstance(op, tuned.Spread)
+    axes = {"max": [0, 2, 3, 1], "dot": [0, 1, 2, 3]}.get(op.function)
+    second = axes and writer.second.function(writer.arguments, axes)
+    return _by_pixel(writer, "spread", f"spread {op.function}", op.windows, function=op.function, second=second)
 
 
 def channel_sum(writer: Writer) -> Launch:

@@ -43,6 +43,10 @@ class Writer:
         return Hook.reading(self.kernel, self.layouts)
 
     @property
+    def second(self) -> Hook:
+        return Hook.reading_second(self.kernel, self.layouts)
+
+    @property
     def output(self) -> Hook:
         return Hook.writing(self.kernel, self.layouts)
 

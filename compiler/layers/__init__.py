@@ -3,6 +3,7 @@
 from demitasse.compiler.layers import (
     arithmetic,
     convolution,
+    hosts,
     losses,
     neurons,
     normalization,
@@ -17,6 +18,7 @@ __all__ = [
     "LAYER_TYPES",
     "arithmetic",
     "convolution",
+    "hosts",
     "losses",
     "neurons",
     "normalization",

@@ -3,7 +3,7 @@
 A layer function refuses its input by raising `Error` with the complaint alone; the place and shapes are added for it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from demitasse.compiler.parameters import Parameters
@@ -20,8 +20,10 @@ _LAST_EXACT_FLOAT = 2**24
 
 @dataclass
 class Effects:
-    """What the layers lowered so far do besides making tops."""
+    """What the layers lowered so far do besides making tops, and how they are to read their parameters."""
 
+    updated: Container[str] = ()  # parameters that the same program goes on to update
+    frozen: Container[tuple[int, int]] = ()  # (layer, blob) pairs that take no gradient
     guards: dict[Guard, None] = field(default_factory=dict)
     sources: dict[str, Value] = field(default_factory=dict)
     assignments: dict[Value, Value] = field(default_factory=dict)
@@ -82,14 +84,24 @@ class Layer:
         self.require(x.count, "==", product(shape), f"there are {{0}} {what} where {{1}} are needed")
         return build.reshape(x, shape)
 
-    def parameter(self, shape: Shape, filler: Message | float, mutable: bool = False) -> Value:
+    def parameter(self, shape: Shape, filler: Message | float) -> Value:
         """The layer's next blob."""
-        sizes = tuple(self.fixed(size, "inputs") for size in shape)
+        return self._blob(shape, filler, learned=True, changes=False)
+
+    def statistic(self, shape: Shape, changes: bool) -> Value:
+        """The layer's next blob, which no solver learns. If it `changes`, the layer assigns to it."""
+        return self._blob(shape, 0.0, learned=False, changes=changes)
+
+    def _blob(self, shape: Shape, filler: Message | float, learned: bool, changes: bool) -> Value:
+        sizes, index = tuple(self.fixed(size, "inputs") for size in shape), self.parameter_count
         self.require(MOST_ELEMENTS, ">=", product(sizes), "its weights would have {1} elements; the limit is {0}")
-        parameter = self._parameters.declare(self._position, self.proto, self.parameter_count, sizes, filler)
-        parameter.mutable |= mutable
+        parameter = self._parameters.declare(self._position, self.proto, index, sizes, filler)
+        parameter.mutable |= changes
+        parameter.lr_mult *= learned
         self.parameter_count += 1
-        return self._read((ops.State if parameter.mutable else ops.Parameter)(parameter.shape, parameter.key), sizes)
+        kind = ops.State if parameter.mutable or parameter.key in self._effects.updated else ops.Parameter
+        value = self._read(kind(parameter.shape, parameter.key), sizes)
+        return build.stop(value) if learned and (self._position, index) in self._effects.frozen else value
 
     def state(self, name: str, shape: Shape) -> Value:
         """An array that starts as zeros and lasts from one forward pass to the next."""

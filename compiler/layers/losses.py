@@ -16,10 +16,12 @@ from demitasse.ir.build import (
     reduce,
     reshape,
     sqrt,
+    stop,
     total,
     transpose,
     truncate,
     where,
+    with_gradient_of,
 )
 from demitasse.ir.ops import replaced
 from demitasse.ir.value import Operand, Value, as_value
@@ -63,17 +65,20 @@ def _normalized(layer: Layer, terms: Value, counted: Value, batch: Size, default
     return total(where(counted, terms, 0)) / maximum(divisors[mode], 1)
 
 
-@layer_type("SoftmaxWithLoss", tops=range(3))
+@layer_type("SoftmaxWithLoss", tops=range(3), is_loss=True)
 def softmax_loss(layer: Layer, scores: Value, labels: Value) -> list[Value]:
     _batch(layer, scores, labels)
     axis = layer.axis(layer.proto.softmax_param.axis, scores)
     classes, counted = _classes(layer, layer.proto.loss_param, scores, axis, labels)
     probabilities = ops.Softmax(axis)(scores)
     surprise = -log(maximum(ops.Gather(axis)(probabilities, classes), FLOAT_MIN))
-    return [_normalized(layer, surprise, counted, product(scores.shape[:axis])), probabilities]
+    # Caffe's gradient is the closed form, which the floor does not cut off.
+    slope = probabilities - equal(arange(scores.shape[axis], axis, scores.rank), classes)
+    surprise = with_gradient_of(surprise, reduce("sum", scores * stop(slope), (axis,)))
+    return [_normalized(layer, surprise, counted, product(scores.shape[:axis])), stop(probabilities)]
 
 
-@layer_type("InfogainLoss", tops=range(3))
+@layer_type("InfogainLoss", tops=range(3), is_loss=True)
 def infogain_loss(layer: Layer, scores: Value, labels: Value, gains: Value | None = None) -> list[Value]:
     p = layer.proto.infogain_loss_param
     _batch(layer, scores, labels)
@@ -87,24 +92,27 @@ def infogain_loss(layer: Layer, scores: Value, labels: Value, gains: Value | Non
     classes, counted = _classes(layer, layer.proto.loss_param, by_class, 1, labels)
     rows = ops.Gather(2)(reshape(transpose(gains, (1, 0)), (1, size, size)), classes)
     surprise = -reduce("sum", rows * log(maximum(by_class, _LOG_FLOOR)), (1,))
-    return [_normalized(layer, surprise, counted, by_class.shape[0]), probabilities]
+    slope = by_class * reduce("sum", rows, (1,)) - rows  # in closed form, as for SoftmaxWithLoss
+    surprise = with_gradient_of(surprise, reduce("sum", reshape(scores, by_class.shape) * stop(slope), (1,)))
+    return [_normalized(layer, surprise, counted, by_class.shape[0]), stop(probabilities)]
 
 
-@layer_type("SigmoidCrossEntropyLoss", tops=_LOSS)
+@layer_type("SigmoidCrossEntropyLoss", tops=_LOSS, is_loss=True)
 def sigmoid_cross_entropy_loss(layer: Layer, x: Value, targets: Value) -> Value:
     batch = _batch(layer, x, targets)
-    targets = layer.reshape(targets, x.shape, "targets")
+    targets = stop(layer.reshape(targets, x.shape, "targets"))
     return _normalized(layer, softplus(x) - x * targets, _counted(layer.proto.loss_param, targets), batch, "BATCH_SIZE")
 
 
-@layer_type("MultinomialLogisticLoss", tops=_LOSS)
+@layer_type("MultinomialLogisticLoss", tops=_LOSS, is_loss=True)
 def multinomial_logistic_loss(layer: Layer, probabilities: Value, labels: Value) -> Value:
     batch = _batch(layer, probabilities, labels)
     chosen = ops.Gather(1)(as_matrix(probabilities, 1), layer.reshape(labels, (batch, 1), "labels"))
-    return -total(log(maximum(chosen, _LOG_FLOOR))) / batch
+    floored = maximum(chosen, _LOG_FLOOR)
+    return -total(with_gradient_of(log(floored), chosen / stop(floored))) / batch  # the floor keeps its gradient
 
 
-@layer_type("HingeLoss", tops=_LOSS)
+@layer_type("HingeLoss", tops=_LOSS, is_loss=True)
 def hinge_loss(layer: Layer, scores: Value, labels: Value) -> Value:
     batch = _batch(layer, scores, labels)
     scores = as_matrix(scores, 1)
@@ -114,21 +122,22 @@ def hinge_loss(layer: Layer, scores: Value, labels: Value) -> Value:
     return total(margins if enum_name(layer.proto.hinge_loss_param, "norm") == "L1" else margins * margins) / batch
 
 
-@layer_type("EuclideanLoss", tops=_LOSS)
+@layer_type("EuclideanLoss", tops=_LOSS, is_loss=True)
 def euclidean_loss(layer: Layer, x: Value, targets: Value) -> Value:
     batch = _batch(layer, x, targets)
     difference = x - layer.reshape(targets, x.shape, "targets")
     return total(difference * difference) / (2 * batch)
 
 
-@layer_type("ContrastiveLoss", tops=_LOSS)
+@layer_type("ContrastiveLoss", tops=_LOSS, is_loss=True)
 def contrastive_loss(layer: Layer, a: Value, b: Value, similar: Value) -> Value:
     p = layer.proto.contrastive_loss_param
     batch = _batch(layer, a, b, similar)
     a = as_matrix(a, 1)
     difference = a - layer.reshape(b, a.shape, "values in bottom 1")
     squared = reduce("sum", difference * difference, (1,))
-    apart = maximum(p.margin - squared, 0) if p.legacy_version else maximum(p.margin - sqrt(squared), 0) ** 2
+    distance = with_gradient_of(sqrt(squared), squared / stop(2 * (sqrt(squared) + 1e-4)))  # finite at 0, as in Caffe
+    apart = maximum(p.margin - squared, 0) if p.legacy_version else maximum(p.margin - distance, 0) ** 2
     return total(where(truncate(layer.reshape(similar, (batch, 1), "labels")), squared, apart)) / (2 * batch)
 
 

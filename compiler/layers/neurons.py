@@ -4,7 +4,7 @@ import math
 
 from demitasse.compiler.layers.context import Layer
 from demitasse.compiler.layers.registry import layer_type
-from demitasse.ir.build import aligned, exp, full, log, maximum, minimum, sigmoid, tanh
+from demitasse.ir.build import aligned, exp, full, log, maximum, minimum, sigmoid, stop, tanh, where, with_gradient_of
 from demitasse.ir.value import Value
 from demitasse.support.errors import Error
 
@@ -20,13 +20,14 @@ def bnll(layer: Layer, x: Value) -> Value:
 
 
 def softplus(x: Value) -> Value:
-    """log(1 + exp(x)), without overflow."""
-    return maximum(x, 0) + log(1 + exp(-abs(x)))
+    """log(1 + exp(x)), without overflow. Its two halves each have a kink at 0, which the sum has not."""
+    return with_gradient_of(maximum(x, 0) + log(1 + exp(-abs(x))), x * stop(sigmoid(x)))
 
 
 @layer_type("Clip")
 def clip(layer: Layer, x: Value) -> Value:
-    return maximum(minimum(x, layer.proto.clip_param.max), layer.proto.clip_param.min)
+    p = layer.proto.clip_param
+    return where(x < p.min, p.min, minimum(x, p.max))
 
 
 @layer_type("Dropout")

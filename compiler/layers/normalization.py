@@ -1,13 +1,21 @@
 """Layers that scale a blob by its own statistics, or by stored ones."""
 
+from collections.abc import Sequence
+
 from demitasse.compiler.layers.context import Layer
 from demitasse.compiler.layers.registry import layer_type
 from demitasse.ir import ops
-from demitasse.ir.build import aligned, equal, mean, reshape, sqrt, where
+from demitasse.ir.build import aligned, equal, mean, reshape, sqrt, stop, where, with_gradient_of
 from demitasse.ir.value import Value, as_value
 from demitasse.protos.schema import enum_name
 from demitasse.support.errors import Error
 from demitasse.support.sizes import maximum, product
+
+
+def _standardized(x: Value, centred: Value, inverse_deviation: Value, axes: Sequence[int]) -> Value:
+    """With the gradient in closed form: it needs only the result, and it is Caffe's wherever eps is added."""
+    y = centred * inverse_deviation
+    return with_gradient_of(y, (x - mean(x, axes) - stop(y) * mean(stop(y) * x, axes)) * stop(inverse_deviation))
 
 
 @layer_type("BatchNorm")
@@ -17,11 +25,10 @@ def batch_norm(layer: Layer, bottom: Value) -> Value:
     x = layer.with_fixed(x, [1])
     stored = p.use_global_stats if p.HasField("use_global_stats") else not layer.training
     # The blobs are running sums of means and of variances, and the sum of their weights.
-    means, variances, weight = (layer.parameter((size,), 0.0, not stored) for size in (x.shape[1], x.shape[1], 1))
+    means, variances, weight = (layer.statistic((size,), changes=not stored) for size in (x.shape[1], x.shape[1], 1))
     if stored:
         factor = where(equal(weight, 0), 0, 1 / weight)
-        centred = x - aligned(means * factor, 1, x.rank)
-        variance = aligned(variances * factor, 1, x.rank)
+        y = (x - aligned(means * factor, 1, x.rank)) * (1 / sqrt(aligned(variances * factor, 1, x.rank) + p.eps))
     else:
         axes = (0, *range(2, x.rank))
         average = mean(x, axes)
@@ -32,7 +39,8 @@ def batch_norm(layer: Layer, bottom: Value) -> Value:
         layer.assign(means, means * p.moving_average_fraction + reshape(average, means.shape))
         layer.assign(variances, variances * p.moving_average_fraction + reshape(unbiased, variances.shape))
         layer.assign(weight, weight * p.moving_average_fraction + 1)
-    return reshape(centred * (1 / sqrt(variance + p.eps)), bottom.shape)
+        y = _standardized(x, centred, 1 / sqrt(variance + p.eps), axes)
+    return reshape(y, bottom.shape)
 
 
 @layer_type("LRN")
@@ -56,7 +64,9 @@ def mean_variance(layer: Layer, x: Value) -> Value:
     x = aligned(x, 0, 4)
     axes = range(1 if p.across_channels else 2, x.rank)
     centred = x - mean(x, axes)
-    return centred / (sqrt(mean(centred * centred, axes)) + p.eps) if p.normalize_variance else centred
+    if not p.normalize_variance:
+        return centred
+    return _standardized(x, centred, 1 / (sqrt(mean(centred * centred, axes)) + p.eps), axes)
 
 
 @layer_type("Softmax")

@@ -14,6 +14,7 @@ from demitasse.ir.build import (
     mean,
     reduce,
     reshape,
+    stop,
     unfold,
     where,
 )
@@ -78,7 +79,7 @@ def pooling(layer: Layer, x: Value) -> list[Value]:
     if method != "MAX" or not wants_mask:
         return [y]
     positions = unfold(ops.Positions((1, 1, *x.shape[2:]))(), windows, fill=-1)
-    return [y, _best_in_window(unfold(x, windows, -FLOAT_MAX), y, positions)]
+    return [y, stop(_best_in_window(unfold(x, windows, -FLOAT_MAX), y, positions))]
 
 
 @layer_type("SPP")

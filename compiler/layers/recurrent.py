@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from demitasse.compiler.layers.arithmetic import input_rows, linear
 from demitasse.compiler.layers.context import Layer
 from demitasse.compiler.layers.registry import layer_type
-from demitasse.ir.build import aligned, as_matrix, concat, narrow, reshape, sigmoid, tanh, where
+from demitasse.ir.build import aligned, as_matrix, concat, narrow, reshape, sigmoid, stop, tanh, where
 from demitasse.ir.value import Value
 
 
@@ -23,7 +23,7 @@ class _Sequence:
         streams = hidden[0].shape[0]
         tops = [reshape(outputs, (len(self.drives), streams, self.width))]
         if self.layer.proto.recurrent_param.expose_hidden:
-            return tops + [reshape(last, (1, streams, self.width)) for last in hidden]
+            return tops + [stop(reshape(last, (1, streams, self.width))) for last in hidden]
         for state, last in zip(self.hidden, hidden, strict=True):
             self.layer.assign(state, last)
         return tops
@@ -39,7 +39,7 @@ def _sequence(layer: Layer, x: Value, cont: Value, extras: tuple[Value, ...], ga
     steps, streams = layer.fixed(x.shape[0], "time steps"), x.shape[1]
     layer.require(steps, ">=", 1, "it has no time steps")
     x = layer.conform(x, (steps, *x.shape[1:]), "the input")
-    cont = reshape(layer.conform(cont, (steps, streams), "the continuation bottom"), (steps * streams, 1))
+    cont = reshape(layer.conform(stop(cont), (steps, streams), "the continuation bottom"), (steps * streams, 1))
     rows = input_rows(layer, x, 2)
     weights = layer.parameter((gates * width, rows.shape[1]), p.weight_filler)
     driven = linear(rows, weights, layer.parameter((gates * width,), p.bias_filler))
@@ -49,8 +49,8 @@ def _sequence(layer: Layer, x: Value, cont: Value, extras: tuple[Value, ...], ga
         static = layer.conform(static, (streams, static.shape[1]), "the static input")
         share = linear(static, layer.parameter((gates * width, static.shape[1]), p.weight_filler))
         drives = [drive + share for drive in drives]
-    if exposed:
-        hidden = [as_matrix(layer.conform(h, (1, streams, width), "the hidden state"), 2) for h in extras[-exposed:]]
+    if exposed:  # Caffe passes no gradient through these, in or out
+        hidden = [as_matrix(layer.conform(stop(h), (1, streams, width), "the hidden state"), 2) for h in extras[-exposed:]]
     else:
         hidden = [layer.state(name, (streams, width)) for name in names]
     return _Sequence(layer, width, drives, continues, hidden)
@@ -93,4 +93,4 @@ def lstm_unit(layer: Layer, cell: Value, gates: Value, cont: Value) -> tuple[Val
     _, streams, width = cell.shape
     cell = layer.conform(cell, (1, streams, width), "the cell state")
     gates = layer.conform(gates, (1, streams, 4 * width), "the gate input")
-    return _lstm_step(cell, gates, aligned(layer.conform(cont, (1, streams), "the continuation bottom"), 0, 3))
+    return _lstm_step(cell, gates, aligned(layer.conform(stop(cont), (1, streams), "the continuation bottom"), 0, 3))

@@ -13,7 +13,6 @@ Lower = Callable[..., Value | Sequence[Value]]
 _Lower = TypeVar("_Lower", bound=Lower)
 
 SOME = range(1, sys.maxsize)
-_DATA_LAYERS = {"Data", "DummyData", "HDF5Data", "HDF5Output", "ImageData", "MemoryData", "Python", "WindowData"}
 
 
 @dataclass(frozen=True)
@@ -22,12 +21,14 @@ class LayerType:
     bottoms: range
     tops: range
     shares_memory: bool  # Caffe allocates nothing for its tops
+    is_loss: bool = False  # its first top has a loss weight of 1 unless it says otherwise
+    on_host: bool = False  # Python runs it, between programs
 
 
 LAYER_TYPES: dict[str, LayerType] = {}
 
 
-def layer_type(name: str, tops: range = range(1, 2), shares_memory: bool = False) -> Callable[[_Lower], _Lower]:
+def layer_type(name: str, tops: range = range(1, 2), shares_memory: bool = False, is_loss: bool = False) -> Callable[[_Lower], _Lower]:
     """Register `function(layer, *bottoms)`, whose signature says how many bottoms the type takes.
 
     It returns every top that it can make; those that the prototxt does not name cost nothing.
@@ -37,13 +38,16 @@ def layer_type(name: str, tops: range = range(1, 2), shares_memory: bool = False
         spec = inspect.getfullargspec(function)
         most = len(spec.args) - 1
         bottoms = range(most - len(spec.defaults or ()), sys.maxsize if spec.varargs else most + 1)
-        LAYER_TYPES[name] = LayerType(function, bottoms, tops, shares_memory)
+        LAYER_TYPES[name] = LayerType(function, bottoms, tops, shares_memory, is_loss)
         return function
 
     return register
 
 
+def host_type(name: str, bottoms: range, tops: range) -> None:
+    """Register a type that is not compiled. To a program, its tops are inputs."""
+    LAYER_TYPES[name] = LayerType(lambda layer, *bottoms: [], bottoms, tops, shares_memory=False, on_host=True)
+
+
 def unknown_type(name: str) -> str:
-    if name in _DATA_LAYERS:
-        return f"{name} layers are not supported; use the net's deploy prototxt, or put an Input layer in its place"
     return f"unknown layer type {quoted(name)}{suggestion(name, LAYER_TYPES)}"

@@ -3,7 +3,7 @@
 from demitasse.compiler.layers.context import Layer
 from demitasse.compiler.layers.registry import SOME, layer_type
 from demitasse.ir import ops
-from demitasse.ir.build import as_matrix, concat, move_axis, narrow, reshape, take_rows
+from demitasse.ir.build import as_matrix, concat, move_axis, narrow, reshape, stop, take_rows
 from demitasse.ir.value import Value
 
 
@@ -16,7 +16,7 @@ def arg_max(layer: Layer, x: Value) -> Value:
     rows = as_matrix(lines, lines.rank - 1)
     layer.require(rows.shape[1], ">=", k, "top_k is {1} but there are only {0} values")
     indices = ops.TopK(k)(rows)
-    values = ops.Gather(1)(rows, indices)
+    values = stop(ops.Gather(1)(rows, indices))
     if p.HasField("axis"):
         return move_axis(reshape(values if p.out_max_val else indices, (*lines.shape[:-1], k)), x.rank - 1, axis)
     parts = [indices, values] if p.out_max_val else [indices]
@@ -32,7 +32,8 @@ def batch_reindex(layer: Layer, x: Value, indices: Value) -> Value:
 
 @layer_type("Filter", tops=SOME)
 def filter_rows(layer: Layer, first: Value, second: Value, *others: Value) -> list[Value]:
-    *bottoms, selector = [first, second, *others]
+    blobs = [first, second, *others]
+    bottoms, selector = blobs[:-1], blobs[-1]
     layer.require(len(layer.proto.top), "==", len(bottoms), "it has {0} tops for {1} bottoms to filter")
     batch = selector.shape[layer.axis(0, selector)]
     count = layer.count(batch)

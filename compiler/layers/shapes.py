@@ -12,12 +12,6 @@ from demitasse.support.errors import Error
 from demitasse.support.sizes import Size, hint, product
 
 
-@layer_type("Input", tops=SOME)
-def given(layer: Layer) -> list[Value]:
-    """Its tops come from the caller."""
-    return []
-
-
 @layer_type("Silence", tops=range(1))
 def silence(layer: Layer, x: Value, *others: Value) -> list[Value]:
     return []

@@ -1,17 +1,19 @@
 """Choosing a tuned algorithm, and its tile, for each convolution, product, pooling and LRN."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.compiler.passes import costs, decompose, packing
 from demitasse.compiler.passes.pooling import halves
+from demitasse.compiler.passes.static import Static
 from demitasse.ir import build, ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.value import Value
 from demitasse.support.sizes import Expr, hint, hints, product, round_up
 
 _FEW_ROWS = 4  # up to here a product waits on its weights, so skipping some is what counts
+_DEEP = 512  # terms for each thread, beside which adding up the threads' sums costs little
 _MOST_SUMS = 4096
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
 
@@ -26,6 +28,7 @@ class _Chooser:
     target: Target
     threads: int
     force: bool
+    is_static: Static = field(default_factory=Static)
 
     def __call__(self, value: Value, rewriting: Rewriting) -> Value | None:
         match value:
@@ -36,9 +39,11 @@ class _Chooser:
                 return self.winograd(conv, pool=2) or self.pooling(value, rewriting.redo(conv, self.convolution(conv)))
             case Value(ops.Pool(), (x,)):
                 return self.pooling(value, x)
+            case Value(ops.ConvFilters() as op, (x, g)):
+                return self.conv_filters(x, g, op)
             case Value(ops.Matmul(), (a, b)):
                 return self.matmul(a, b)
-            case Value(ops.LRN() as op, (x,)) if isinstance(x.shape[1], int):
+            case Value(ops.LRN() as op, (x,)):
                 return decompose.local_response(x, op, tuned.ChannelSum(op.size)(x * x))
         return decompose.to_plain_loops(value, rewriting)
 
@@ -54,14 +59,41 @@ class _Chooser:
         return tuned.Stencil(op.windows, channels, op.function)(x)
 
     def matmul(self, a: Value, b: Value) -> Value:
-        filters = build.transpose(b, (1, 0))
+        filters = b.inputs[0] if isinstance(b.op, ops.Transpose) else build.transpose(b, (1, 0))
+        if not self.is_static(b):
+            # Packing is now paid for on every run, so the smaller operand is packed, or both piece by piece.
+            if not isinstance(b.op, ops.Transpose) or isinstance(a.op, ops.Transpose):
+                first = a.inputs[0] if isinstance(a.op, ops.Transpose) else build.transpose(a, (1, 0))
+                return self.contraction(build.aligned(first, 1, 3), build.aligned(b, 1, 3), 1)
+            if isinstance(a.shape[0], int) and a.shape[0] < hint(b.shape[1]):
+                return build.transpose(self.product(filters, a, (), 1), (1, 0))
         match a:
-            case Value(ops.Reshape(), (x,)) if x.rank > 2 and x.shape[0] == a.shape[0] and x.inputs:
+            case Value(ops.Reshape(), (x,)) if x.rank > 2 and x.shape[0] == a.shape[0] and x.inputs and self.is_static(b):
                 if all(isinstance(size, int) for size in x.shape[1:]):
                     # Flattened images: read them as they lie, channels last, and reorder the weights instead.
                     a = build.as_matrix(build.move_axis(x, 1, x.rank - 1), 1)
                     filters = build.reshape(filters, (b.shape[1], *x.shape[1:]))
         return self.product(a, filters, (), 1)
+
+    def conv_filters(self, x: Value, g: Value, op: ops.ConvFilters) -> Value:
+        x, g = (tuned.Copy(channels_last=True)(y) if isinstance(y.op, ops.Source) and y.rank > 2 else y for y in (x, g))
+        if op.groups == x.shape[1] == g.shape[1]:
+            return decompose.conv_filters(x, g, op)
+        outputs, channels, *taps = op.result(x.shape, g.shape)
+        if set(taps) <= {1}:  # already as the filters lie, so their update can be fused
+            return self.contraction(*decompose.filter_terms(x, g, op), x.rank - 1, len(taps))
+        sums = self.contraction(*decompose.filter_terms(x, g, op), x.rank - 1)
+        return build.move_axis(build.reshape(sums, (outputs, *taps, channels)), x.rank - 1, 1)
+
+    def contraction(self, a: Value, b: Value, depth_axes: int, ones: int = 0) -> Value:
+        depth = hint(product(a.shape[1 : 1 + depth_axes]))
+        rows, columns = (max(hint(product(y.shape[1 + depth_axes :])), 1) for y in (a, b))
+        # A deep sum is cut so that each thread stays on its own images.
+        parts = max(min(self.threads, depth // (1 if self.force else _DEEP)), 1)
+        tile = costs.direct(self.target, rows, max(depth, 1), columns, 1).tile
+        sums = tuned.Contraction(depth_axes, parts, tile, ones)(a, b)
+        shape = (sums.shape[0] // parts, *sums.shape[1:])
+        return build.reshape(build.reduce("sum", build.reshape(sums, (parts, *shape)), (0,)), shape)
 
     def convolution(self, conv: Value) -> Value:
         op, (x, filters) = conv.op, conv.inputs

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from demitasse.ir import build, ops
+from demitasse.ir import build, ops, tuned
 from demitasse.ir.build import FLOAT_MAX, reduce, reshape
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.ops import Window
@@ -68,6 +68,27 @@ def conv(x: Value, filters: Value, op: ops.Conv) -> Value:
     return reshape(sums, op.result(x.shape, filters.shape))
 
 
+def filter_terms(x: Value, g: Value, op: ops.ConvFilters) -> tuple[Value, Value]:
+    """The two factors of the filters' gradient: (groups, N, *places, outputs) and (groups, N, *places, *taps, C)."""
+    patches = build.unfold(x, op.windows)
+    grouped = (reshape(y, (y.shape[0], op.groups, y.shape[1] // op.groups, *y.shape[2:])) for y in (g, patches))
+    first, second = (build.transpose(y, (1, 0, *range(3, y.rank), 2)) for y in grouped)
+    return first, second
+
+
+def conv_filters(x: Value, g: Value, op: ops.ConvFilters) -> Value:
+    rank, shape = len(op.windows), op.result(x.shape, g.shape)
+    if op.groups == x.shape[1] == g.shape[1]:  # depthwise
+        patches = build.unfold(x, op.windows)
+        terms = patches * build.aligned(g, 0, patches.rank)
+        return reshape(reduce("sum", terms, (0, *range(2, 2 + rank))), shape)
+    outputs, patches = filter_terms(x, g, op)
+    depth = outputs.rank - 1
+    terms = build.aligned(outputs, 0, patches.rank + 1) * reshape(patches, (*patches.shape[:depth], 1, *patches.shape[depth:]))
+    sums = reshape(reduce("sum", terms, range(1, depth)), (shape[0], *shape[2:], shape[1]))
+    return build.move_axis(sums, rank + 1, 1)
+
+
 def without_stride(x: Value, filters: Value, op: ops.Conv) -> Value:
     """The same convolution with stride 1 and smaller filters, on an input whose phases of the stride are channels."""
     taps = [-(-window.size // window.stride) for window in op.windows]
@@ -103,6 +124,14 @@ def _phase_taps(filters: Value, axis: int, window: Window) -> Value:
 def deconv(x: Value, filters: Value, op: ops.Deconv) -> Value:
     """A convolution of stride 1 computes the phases of the stride as further channels, then interleaves them."""
     rank, groups = len(op.windows), op.groups
+    if groups == x.shape[1] != 1 and filters.shape[1] == 1 and rank == 2 and any(w.stride > 1 for w in op.windows):
+        return tuned.Spread(op.windows, "dot", op.extents)(x, tuned.Copy()(build.transpose(filters, (1, 2, 3, 0))))
+    if any(w.stride > 1 for w in op.windows) and all(w.size == 1 and w.before == 0 for w in op.windows):
+        # Only one phase has any taps.
+        y = build.move_axis(deconv(x, filters, ops.Deconv((Window(1),) * rank, groups, x.shape[2:])), 1, rank + 1)
+        for axis, (window, extent) in enumerate(zip(op.windows, op.extents, strict=True), 1):
+            y = build.spread(y, axis, 0, window.stride, extent)
+        return build.move_axis(y, rank + 1, 1)
     inputs, outputs = x.shape[1] // groups, filters.shape[1]
     filters = reshape(filters, (groups, inputs, *filters.shape[1:]))
     windows = []
@@ -150,6 +179,8 @@ def to_plain_loops(value: Value, rewriting: Rewriting) -> Value | None:
     match value:
         case Value(ops.Conv() as op, (x, filters)):
             return conv(x, filters, op)
+        case Value(ops.ConvFilters() as op, (x, g)):
+            return conv_filters(x, g, op)
         case Value(ops.Matmul(), (a, b)):
             return matmul(a, b)
         case Value(ops.Pool() as op, (x,)):

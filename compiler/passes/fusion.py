@@ -10,11 +10,12 @@ from demitasse.ir.layout import Layout, has_adjacent_channels
 from demitasse.ir.schedule import Kernel, Schedule, elementwise_inputs, is_elementwise
 from demitasse.ir.value import Value
 
+_Unhooked = ops.TopK | ops.Nonzero | ops.ScatterAdd  # their templates address memory themselves
 _MOST_FUSED = 64  # values in one region or epilogue: past this, compile time grows and nothing is gained
 
 
 def _is_anchor(value: Value) -> bool:
-    return isinstance(value.op, tuned.Tuned | ops.Reduce | ops.TopK | ops.Nonzero)
+    return isinstance(value.op, tuned.Tuned | tuned.Contraction | ops.Reduce | _Unhooked)
 
 
 def _takes_prologue(anchor: Value) -> bool:
@@ -82,7 +83,7 @@ class _Fusion:
 
     def along_channels(self, anchor: Value | None, region: list[Value], stored: bool) -> bool:
         """Tuned kernels work along channels. Fusing what lies otherwise would have them move single elements."""
-        if not (anchor and isinstance(anchor.op, tuned.Tuned)):
+        if not (anchor and isinstance(anchor.op, tuned.Tuned | tuned.Contraction)):
             return True
         touched = [needed for value in region for needed in elementwise_inputs(value) if needed not in region]
         whole = [value for value in touched + region[-1:] * stored if value.shape == region[-1].shape]
@@ -96,7 +97,7 @@ class _Fusion:
             return False
         kernel = max(direct, key=self.order.__getitem__)
         if (
-            isinstance(kernel.anchor and kernel.anchor.op, ops.TopK | ops.Nonzero)
+            isinstance(kernel.anchor and kernel.anchor.op, _Unhooked)
             or len(kernel.epilogue) >= _MOST_FUSED
         ):
             return False

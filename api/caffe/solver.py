@@ -1,0 +1,284 @@
+"""The solver: `demitasse.Solver`, and pycaffe's classes."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from demitasse.caffe import debugging, resume
+from demitasse.caffe.net import Net
+from demitasse.caffe.settings import new_generator
+from demitasse.caffe.stages import run_into
+from demitasse.caffe.store import Store
+from demitasse.compiler.options import choose_options
+from demitasse.compiler.solver_settings import check_settings, snapshot_prefix, solver_nets
+from demitasse.compiler.solvers import SOLVER_TYPES
+from demitasse.compiler.training import NORM, RATE, Training, history_name
+from demitasse.compiler.variants import Variants
+from demitasse.protos.matching import match_weights, unmatched_layers
+from demitasse.protos.schema import Message, enum_name
+from demitasse.protos.snapshots import SolverState, read_solver_state, write_solver_state
+from demitasse.protos.text import read_solver
+from demitasse.protos.weights import StoredBlob, read_weights
+from demitasse.runtime.log import log
+from demitasse.runtime.native import Array
+from demitasse.runtime.rates import bias_correction, learning_rate
+from demitasse.runtime.solver_loop import Progress, Scores, SolverLoop
+from demitasse.support.errors import Error, listed, quoted
+from demitasse.support.files import StrPath
+from demitasse.support.sizes import shape_text
+
+Batch = Mapping[str, ArrayLike]
+
+
+class Solver(SolverLoop):
+    """Trains the net that a solver prototxt names.
+
+    weights: .caffemodel files to fine-tune from, instead of any that the solver names.
+    threads: by default OMP_NUM_THREADS, else every core that the process may use.
+    level, stages: added to the training net's state.
+    """
+
+    _type: str | None = None  # overrides the file's
+
+    def __init__(
+        self,
+        solver_file: StrPath,
+        weights: StrPath | Sequence[StrPath] | None = None,
+        *,
+        threads: int | None = None,
+        level: int | None = None,
+        stages: Sequence[str] = (),
+    ) -> None:
+        path, p = os.fspath(solver_file), read_solver(solver_file)
+        p.type = self._type or p.type
+        p.train_state.MergeFrom(type(p.train_state)(level=level, stage=stages))
+        check_settings(p, path)
+        self._prefix = snapshot_prefix(p, path)
+        if p.snapshot:
+            self._check_prefix()
+        train, tests = solver_nets(p, path)
+        super().__init__(p, train.name)
+        generator = np.random.default_rng(p.random_seed) if p.random_seed >= 0 else new_generator()
+        options = choose_options(threads=threads)
+        self.net = Net._of(train, generator, options)
+        self.test_nets = [Net._of(test, generator, options, donor=self.net) for test in tests]
+        self._engine, self._arrays = self.net._engine, self.net._store.arrays
+        self._training = training = Training(self.net._definition, self.net._store.table, p)
+        self._update = Variants(self._engine.compiler, self._arrays, [], training.update)
+        self._update_names = {key: training.update_name(key) for key in training.learned}
+        self._arrays[RATE] = np.zeros((), np.float32)
+        self._callbacks: list[tuple[Callable[[], object], Callable[[], object]]] = []
+        self._batches: Iterator[Batch] | None = None
+        self._taken: list[Batch] = []  # for the iteration at hand
+        self._is_watched = True  # a script may read hidden blobs of the test nets
+        files = [weights] if isinstance(weights, str | os.PathLike) else weights
+        self._fine_tune(files or [name.strip() for names in p.weights for name in names.split(",")])
+
+    def _check_prefix(self) -> None:
+        try:
+            tempfile.TemporaryFile(dir=os.path.dirname(self._prefix) or ".").close()
+        except OSError as error:
+            raise Error(f"cannot write snapshots to {self._prefix}_iter_*: {error.strerror}; create that folder, or change snapshot_prefix") from None
+
+    def _fine_tune(self, files: Sequence[StrPath]) -> None:
+        slots = self.net._store.table.slots
+        copied: dict[str, Array] = {}
+        for path in files:
+            log.info(f"Finetuning from {path}")
+            stored = read_weights(path)
+            for net in (*self.test_nets, self.net):
+                net._load(found := match_weights(net._store.table.slots, stored, str(path)))
+            copied |= found
+            for name, blobs in stored:
+                if blobs:
+                    log.info(f"{'Copying' if name in self.net.params else 'Ignoring'} source layer {quoted(name)[1:-1]}")
+        if files and (fresh := unmatched_layers(slots, copied)):
+            log.info(f"Newly filled, as no file has weights for them: {listed(fresh)}")
+
+    # Training
+
+    def step(self, iters: int = 1, /, **batch: ArrayLike) -> float:
+        """Train for some iterations, on the arrays in `batch` if the net has inputs. Returns the last loss."""
+        if batch:
+            self._feed(batch)
+        self._run(iters)
+        return self._losses[-1] if self._losses else float("nan")
+
+    def solve(
+        self,
+        resume_file: StrPath | None = None,
+        *,
+        batches: Iterable[Batch] | None = None,
+        on_step: Callable[[Progress], object] | None = None,
+    ) -> None:
+        """Train up to max_iter, or until `batches`, which has the net's inputs for each pass, runs out."""
+        if self.param.snapshot_after_train:
+            self._check_prefix()
+        if resume_file is not None:
+            self.restore(resume_file)
+        self._batches = None if batches is None else iter(batches)
+        self.on_step += filter(None, [on_step])
+        try:
+            self._solve()
+        finally:
+            self._batches = None
+            if on_step:
+                self.on_step.remove(on_step)
+
+    def add_callback(self, on_start: Callable[[], object], on_gradients_ready: Callable[[], object]) -> None:
+        """Call these before each iteration, and between its backward pass and its update."""
+        self._callbacks.append((on_start, on_gradients_ready))
+
+    @property
+    def lr(self) -> float:
+        return learning_rate(self.param, self.iter, self._current_step)
+
+    def _feed(self, batch: Batch) -> None:
+        self.net._check_inputs(batch)
+        for name, values in batch.items():
+            memory, array = self.net._store.blobs[name], np.asarray(values)
+            memory.reshape(array.shape)[...] = array
+
+    def _take_batches(self) -> bool:
+        if self._batches is not None:
+            self._taken = list(islice(self._batches, self.param.iter_size))
+            return len(self._taken) == self.param.iter_size
+        self._taken = []
+        return True
+
+    def _train(self, rate: float, displayed: bool) -> float:
+        p, engine, training = self.param, self._engine, self._training
+        debug = displayed and p.debug_info
+        for on_start, _ in self._callbacks:
+            on_start()
+        if self._taken:
+            self._feed(self._taken[0])
+        self._arrays[RATE][...] = rate * bias_correction(p, self.iter)
+        if p.iter_size == 1 and not (self._callbacks or debug) and engine.run(training.step, learned=training.learned):
+            self._updated()
+            return engine.store.loss()
+        engine.forget()
+        self.net.clear_param_diffs()
+        loss = 0.0
+        for index in range(p.iter_size):
+            if self._taken and index:
+                self._feed(self._taken[index])
+            if debug or not engine.run(training.accumulate):
+                engine.forward(range(len(self.net.layers)), observer=partial(debugging.log_forward, engine) if debug else None)
+                engine.backward(observer=partial(debugging.log_backward, engine) if debug else None)
+            loss += engine.store.loss()
+        if debug:
+            debugging.log_norms(engine)
+        for _, on_gradients_ready in self._callbacks:
+            on_gradients_ready()
+        self._apply()
+        return loss / int(p.iter_size)
+
+    def _apply(self) -> None:
+        for key in self.net._store.parameters:
+            self._engine.parameter_diff(key)
+        self._engine.will_change(self._training.learned)
+        run_into(self._update, {}, self._arrays)
+        self._updated()
+
+    def _updated(self) -> None:
+        self._engine.updated(self._update_names)
+        limit = self.param.clip_gradients
+        if limit >= 0 and (norm := float(self._arrays.get(NORM, 0))) > limit:
+            log.info(f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) by scale factor {limit / norm:g}")
+
+    def apply_update(self) -> None:
+        """Update the weights from the diffs that `net.backward()` has left, and count an iteration."""
+        self._arrays[RATE][...] = self._next_rate() * bias_correction(self.param, self.iter)
+        self._apply()
+        self.iter += 1
+
+    def _train_scores(self) -> Scores:
+        return scores_of(self.net)
+
+    def _forward(self, test_net: int | None) -> tuple[float, Scores]:
+        net = self.net if test_net is None else self.test_nets[test_net]
+        net._engine.forward()
+        if not self._is_watched:
+            net._engine.forget()
+        return net._store.loss(), scores_of(net)
+
+    # Snapshots
+
+    def _history(self) -> dict[str, tuple[int, ...]]:
+        """Each array's name and shape, in Caffe's order."""
+        parameters, count = self.net._store.table.by_key, SOLVER_TYPES[self.param.type].histories
+        return {history_name(key, index): parameter.shape for index in range(count) for key, parameter in parameters.items()}
+
+    def _stores(self) -> list[Store]:
+        return [net._store for net in (self.net, *self.test_nets)]
+
+    def _write_snapshot(self) -> None:
+        for key in self.net._store.parameters:
+            if not np.isfinite(self._arrays[key]).all():
+                raise Error(f"parameter {quoted(key)} is no longer finite after {self.iter} iterations, so no snapshot is written; try a lower base_lr")
+        hdf5 = enum_name(self.param, "snapshot_format") == "HDF5"
+        model, state = (f"{self._prefix}_iter_{self.iter}.{kind}{'.h5' * hdf5}" for kind in ("caffemodel", "solverstate"))
+        kind = "HDF5" if hdf5 else "binary proto"
+        history = [StoredBlob(self._arrays[n] if n in self._arrays else np.zeros(s, np.float32)) for n, s in self._history().items()]
+        log.info(f"Snapshotting to {kind} file {model}")
+        (self.net.save_hdf5 if hdf5 else self.net.save)(model, self.param.snapshot_diff)
+        log.info(f"Snapshotting solver state to {kind} file {state}")
+        write_solver_state(state, SolverState(self.iter, model, self._current_step, history, resume.capture(self._stores())))
+
+    def restore(self, path: StrPath) -> None:
+        """Go on from a .solverstate. If it does not fit, the weights and the iteration stay as they are."""
+        state, wanted = read_solver_state(path), self._history()
+        if len(state.history) != len(wanted):
+            raise Error(f"{path}: it has {len(state.history)} history blobs but {self.param.type} on this net has {len(wanted)}")
+        for blob, (name, shape) in zip(state.history, wanted.items(), strict=True):
+            if not blob.fits(shape):
+                raise Error(f"{path}: {name} is {shape_text(blob.values.shape)} in the file but {shape_text(shape)} in the net")
+        found = {}
+        if state.learned_net:
+            # A snapshot that has been moved names its weights where they were.
+            beside = os.path.join(os.path.dirname(path), os.path.basename(state.learned_net))
+            found = self.net._read(beside if os.path.exists(beside) else state.learned_net)
+        if state.resume:
+            resume.resume(self._stores(), state.resume, str(path))
+        self._engine.forget()
+        self.net._load(found)
+        self._arrays.update({name: b.values.reshape(shape) for b, (name, shape) in zip(state.history, wanted.items(), strict=True)})
+        self.iter, self._current_step = state.iteration, state.current_step
+
+
+def scores_of(net: Net) -> Scores:
+    return Scores({name: net._store.blobs[name].array for name in net.outputs}, net._store.loss_weights)
+
+
+def get_solver(solver_file: StrPath) -> Solver:
+    return Solver(solver_file)
+
+
+class SGDSolver(Solver):
+    _type = "SGD"
+
+
+class NesterovSolver(Solver):
+    _type = "Nesterov"
+
+
+class AdaGradSolver(Solver):
+    _type = "AdaGrad"
+
+
+class RMSPropSolver(Solver):
+    _type = "RMSProp"
+
+
+class AdaDeltaSolver(Solver):
+    _type = "AdaDelta"
+
+
+class AdamSolver(Solver):
+    _type = "Adam"

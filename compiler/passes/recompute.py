@@ -1,0 +1,35 @@
+"""Recomputing cheap elementwise values for the backward pass, instead of storing them."""
+
+from demitasse.ir import ops
+from demitasse.ir.graph import Graph, Rewriting
+from demitasse.ir.value import Map, Value
+
+_CHEAP = {Map(function) for function in ("add", "sub", "mul", "max", "min", "greater")}
+_LONGEST = 6  # operations in a chain
+
+
+def recompute(graph: Graph) -> Graph:
+    """A chain of cheap functions of one stored value, such as a normalised activation, is repeated for each user."""
+    depths: dict[Value, int] = {}  # of values that are stored in any case (0), and of the chains that follow them
+    for value in graph:
+        large = {needed for needed in value.inputs if needed.shape == value.shape}
+        if isinstance(value.op, ops.Source) or not all(isinstance(user.op, Map) for user in graph.users(value)):
+            depths[value] = 0
+        elif value.op in _CHEAP and len(large) == 1 and (depth := depths.get(large.pop(), _LONGEST)) < _LONGEST:
+            if all(user.shape == value.shape for user in graph.users(value)):
+                depths[value] = depth + 1
+
+    def rule(value: Value, rewriting: Rewriting) -> Value | None:
+        original = rewriting.visiting
+        if depths.get(original) or not any(map(depths.get, original.inputs)):
+            return None
+        copies: dict[Value, Value] = {}
+
+        def copy(link: Value) -> Value:
+            if depths.get(link) and link not in copies:
+                copies[link] = rewriting.redo(rewriting.current[link], link.op(*map(copy, link.inputs)))
+            return copies.get(link) or rewriting.current[link]
+
+        return rewriting.redo(value, value.op(*map(copy, original.inputs)))
+
+    return graph.rewrite(rule)

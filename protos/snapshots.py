@@ -1,0 +1,71 @@
+"""Reading and writing .solverstate files, binary and HDF5."""
+
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from demitasse.protos.schema import message_class
+from demitasse.protos.weights import Array, StoredBlob, decode, packed_blob, stored_blob
+from demitasse.support.errors import Error
+from demitasse.support.files import StrPath, read_bytes, replacing
+
+
+@dataclass(frozen=True)
+class SolverState:
+    iteration: int
+    learned_net: str
+    current_step: int
+    history: Sequence[StoredBlob]
+    resume: bytes = b""  # what demitasse needs to go on bit for bit; Caffe passes over it
+
+
+def write_solver_state(path: str, state: SolverState) -> None:
+    learned_net = os.fsencode(state.learned_net)
+    with replacing(path) as file:
+        if path.endswith(".h5"):
+            import h5py
+
+            with h5py.File(file, "w") as root:
+                root["iter"], root["current_step"] = (np.array([n], np.int32) for n in (state.iteration, state.current_step))
+                root["learned_net"] = np.array(learned_net, f"S{len(learned_net) + 1}")  # Caffe reads up to a zero
+                root["resume"] = np.frombuffer(state.resume, np.uint8)
+                root.create_group("history").update({str(i): blob.values for i, blob in enumerate(state.history)})
+            return
+        make = message_class("weights.SolverState")
+        head = make(iter=state.iteration, learned_net=learned_net, current_step=state.current_step, resume=state.resume)
+        file.write(head.SerializeToString())
+        for blob in state.history:  # messages written end to end read as one
+            part = make()
+            part.history.add().MergeFromString(packed_blob(blob.values))
+            file.write(part.SerializeToString())
+
+
+def read_solver_state(path: StrPath) -> SolverState:
+    data = read_bytes(path)
+    if data.startswith(b"\x89HDF"):
+        return _read_hdf5(data, path)
+    state = decode(data, "weights.SolverState", path)
+    if not state.HasField("iter"):
+        raise Error(f"{path}: this is not a .solverstate; to start from a .caffemodel, give it as the weights")
+    history = [stored_blob(blob, str(path)) for blob in state.history]
+    return SolverState(state.iter, os.fsdecode(state.learned_net), state.current_step, history, state.resume)
+
+
+def _read_hdf5(data: bytes, path: StrPath) -> SolverState:
+    import h5py
+
+    try:
+        with h5py.File(io.BytesIO(data)) as root:
+            history: list[Array] = [np.asarray(root[f"history/{i}"], np.float32) for i in range(len(root["history"]))]
+            return SolverState(
+                np.asarray(root["iter"]).item(),
+                os.fsdecode(root["learned_net"][()]) if "learned_net" in root else "",
+                np.asarray(root["current_step"]).item(),
+                [StoredBlob(array) for array in history],
+                np.asarray(root["resume"]).tobytes() if "resume" in root else b"",
+            )
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise Error(f"{path}: it is cut short, damaged or not an HDF5 .solverstate: {error}") from None
