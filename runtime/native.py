@@ -25,8 +25,7 @@ _loaded: dict[bytes, Any] = {}
 _loading = threading.Lock()
 
 
-def load_functions(codes: Sequence[bytes]) -> tuple[Any, list[int]]:
-    """The runner in the first library, and the address of the kernel in each of the others."""
+def _load(codes: Sequence[bytes]) -> None:
     with _loading:
         if missing := [code for code in dict.fromkeys(codes) if code not in _loaded]:
             try:
@@ -37,6 +36,16 @@ def load_functions(codes: Sequence[bytes]) -> tuple[Any, list[int]]:
                         _loaded[code] = _backend.load_library(str(path), ffi.RTLD_NOW | ffi.RTLD_LOCAL)
             except OSError as error:
                 raise Error(f"cannot load compiled code: {error}; TMPDIR must name a folder that allows it") from None
+
+
+def load_function(code: bytes, name: str, signature: str) -> Any:
+    _load([code])
+    return _loaded[code].load_function(ffi.typeof(signature), name)
+
+
+def load_functions(codes: Sequence[bytes]) -> tuple[Any, list[int]]:
+    """The runner in the first library, and the address of the kernel in each of the others."""
+    _load(codes)
     runner = ffi.typeof("void (*)(const long long *, long long, float *const *, long long)")
     kernels = (_loaded[code].load_function(ffi.typeof("void (*)(void)"), "kernel") for code in codes[1:])
     return _loaded[codes[0]].load_function(runner, "run"), [int(ffi.cast("uintptr_t", kernel)) for kernel in kernels]

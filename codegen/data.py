@@ -1,0 +1,8 @@
+"""The C source of the data layers' kernels."""
+
+from demitasse.codegen.emit import _templates
+from demitasse.codegen.targets import Target
+
+
+def data_source(target: Target) -> str:
+    return _templates().get_template("data.j2").render(target=target)

@@ -1,0 +1,1 @@
+"""What data layers read and write: databases, images, HDF5 files and arrays."""
