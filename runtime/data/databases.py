@@ -14,6 +14,7 @@ from demitasse.support.errors import Error, quoted
 from demitasse.support.files import StrPath
 
 _COMMIT_BYTES = 32 << 20
+_ITEMS_AT_ONCE = 64
 _Items = list[tuple[bytes, bytes]]
 
 
@@ -22,6 +23,7 @@ class _Backend:
 
     name: ClassVar[str]
     marker: ClassVar[str]  # a file that every such database has
+    lasting: ClassVar[str]  # what keeps its inode for as long as the database is the same one
     failure: type[Exception]
     handle: Any
 
@@ -43,7 +45,7 @@ class _Backend:
 
 
 class _Lmdb(_Backend):
-    name, marker = "LMDB", "data.mdb"
+    name, marker, lasting = "LMDB", "data.mdb", "data.mdb"
 
     def __init__(self, path: str, new: bool) -> None:
         import lmdb
@@ -56,6 +58,10 @@ class _Lmdb(_Backend):
             # Without the lock file, the folder may be read-only and is left as it was.
             self.handle = lmdb.open(file, subdir=False, lock=False, **(options if new else {"readonly": True}))
         except lmdb.Error as error:
+            if "already open" in str(error):
+                raise Error(
+                    "this program has it open already; close that environment, or the net that read it"
+                ) from None
             raise Error(f"cannot open it: {str(error).removeprefix(file + ': ')}") from None
         size, needed = os.path.getsize(file), self._bytes_used()
         if size < needed:  # reading past its end would kill the process
@@ -100,7 +106,7 @@ class _Lmdb(_Backend):
 
 
 class _LevelDb(_Backend):
-    name, marker = "LevelDB", "CURRENT"
+    name, marker, lasting = "LevelDB", "CURRENT", "."
 
     def __init__(self, path: str, new: bool) -> None:
         try:
@@ -138,8 +144,10 @@ class _LevelDb(_Backend):
 BACKENDS: dict[str, type[_Backend]] = {"lmdb": _Lmdb, "leveldb": _LevelDb}
 
 # Neither library lets a process open a database twice, so its readers share it.
-_open: dict[str, _Backend] = {}
-_readers: Counter[str] = Counter()
+# A path would not do for a key: the database there may have been replaced since.
+_Inode = tuple[int, int]
+_open: dict[_Inode, _Backend] = {}
+_readers: Counter[_Inode] = Counter()
 _sharing = threading.RLock()
 
 
@@ -154,11 +162,11 @@ def _reason(error: Exception) -> str:
     return error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
 
 
-def _release(real_path: str) -> None:
+def _release(inode: _Inode) -> None:
     with _sharing:
-        _readers[real_path] -= 1
-        if not _readers[real_path]:
-            _open.pop(real_path).handle.close()
+        _readers[inode] -= 1
+        if not _readers[inode]:
+            _open.pop(inode).handle.close()
 
 
 def key_text(key: bytes) -> str:
@@ -169,18 +177,20 @@ class Database:
     """A database that holds at least one record, open for reading from any thread."""
 
     def __init__(self, path: StrPath, backend: str) -> None:
-        self.path, kind, real_path = path, _backend_named(backend), os.path.realpath(path)
+        self.path, kind = path, _backend_named(backend)
         if not os.path.isfile(os.path.join(path, kind.marker)):
             raise Error(f"{path}: {_what_it_is(path, kind)}")
+        status = os.stat(os.path.join(path, kind.lasting))
+        inode = (status.st_dev, status.st_ino)
         with _sharing:
-            if real_path not in _open:
+            if inode not in _open:
                 try:
-                    _open[real_path] = kind(real_path, new=False)
+                    _open[inode] = kind(os.path.realpath(path), new=False)
                 except Error as error:
                     raise Error(f"{path}: {error}") from None
-            _readers[real_path] += 1
-            self._backend = _open[real_path]
-        self.close = weakref.finalize(self, _release, real_path)
+            _readers[inode] += 1
+            self._backend = _open[inode]
+        self.close = weakref.finalize(self, _release, inode)
         self.close.atexit = False  # a thread may still be reading
         if not self.keys(b"", 1):
             self.close()
@@ -207,6 +217,13 @@ class Database:
             return self._backend.get(keys)
         except self._backend.failure as error:
             raise self._damaged(min(keys), error) from None
+
+    def items(self) -> Iterator[tuple[bytes, Any]]:
+        start: bytes | None = b""
+        while start is not None:
+            keys = self.keys(start, _ITEMS_AT_ONCE)
+            values, start = self.read(start, _ITEMS_AT_ONCE)
+            yield from zip(keys, values, strict=True)
 
     def record_name(self, key: bytes) -> str:
         return f"{self.path}: record {quoted(key_text(key))}"

@@ -31,7 +31,7 @@ def read_image(path: str, color: bool) -> Pixels:
 
 def decode_image(contents: bytes, color: bool | None) -> Pixels:
     """BGR or grey, upright. If `color` is None, the image as it is stored: grey, BGR or BGRA, and never turned."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         image: Image.Image = Image.open(io.BytesIO(contents), formats=_FORMATS)
@@ -42,7 +42,7 @@ def decode_image(contents: bytes, color: bool | None) -> Pixels:
         if color is not None and kind == "JPEG" and image.getexif().get(_ORIENTATION, 1) != 1:
             ImageOps.exif_transpose(image, in_place=True)
         return _pixels(image, color, kind)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise Error(f"it is not an image in a known format ({len(contents):,} bytes)") from None
     except Exception as error:  # decoders raise many kinds
         raise Error(f"the image cannot be decoded: {error}") from None
@@ -61,10 +61,11 @@ def _pixels(image: Any, color: bool | None, kind: str | None) -> Pixels:
     if color is not False:
         return planes
     blue, green, red = planes.astype(np.int32)
-    # libpng truncates; OpenCV's own decoders round.
-    if kind == "PNG":
-        return ((3737 * blue + 19234 * green + 9797 * red) >> 15).astype(np.uint8)[None]  # type: ignore[no-any-return]
-    return ((1868 * blue + 9617 * green + 4899 * red + 8192) >> 14).astype(np.uint8)[None]  # type: ignore[no-any-return]
+    if kind == "PNG":  # libpng truncates, where OpenCV's own decoders round
+        grey = (3737 * blue + 19234 * green + 9797 * red) >> 15
+    else:
+        grey = (1868 * blue + 9617 * green + 4899 * red + 8192) >> 14
+    return np.asarray(grey, np.uint8)[None]
 
 
 def encoding_named(extension: str) -> str:

@@ -41,4 +41,4 @@ def _taps(old: int, new: int, columns: bool) -> NDArray[np.int32]:
     before = np.floor(centres)
     share = centres - before
     taps = [before.clip(0, old - 1), (before + 1).clip(0, old - 1), (1 - share) * 2048, share * 2048]
-    return np.rint(np.stack(taps, axis=1)).astype(np.int32)
+    return np.ascontiguousarray(np.rint(taps).T, np.int32)

@@ -100,7 +100,7 @@ class LoadedSource:
 @contextmanager
 def naming(place: str, *others: type[Exception]) -> Iterator[None]:
     """Start each refusal with `place`. Exceptions of the other kinds become refusals too."""
-    kinds = (Error, *others)
+    kinds: tuple[type[Exception], ...] = (Error, *others)
     try:
         yield
     except kinds as error:
