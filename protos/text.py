@@ -1,12 +1,15 @@
 """Reading prototxt files."""
 
+import copy
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from google.protobuf import text_format
 
 from demitasse.protos.schema import POOL, Message, message_class
-from demitasse.protos.upgrade import upgrade_net
+from demitasse.protos.upgrade import upgrade_net, upgrade_solver
 from demitasse.support.errors import Error, quoted, suggestion
 from demitasse.support.files import StrPath, read_bytes
 
@@ -26,14 +29,39 @@ def read_net(path: StrPath) -> NetFile:
     text = _read_text(path)
     net = _parse(text, "caffe.NetParameter", path)
     starts = _block_lines(text)
-    try:
-        origins = upgrade_net(net)
-    except Error as error:
-        raise Error(f"{path}: {error}") from None
-    if not net.layer:
-        raise Error(f"{path}: it defines no layers")
+    origins = _upgrade_layers(net, path)
     layers, inputs = starts.get("layer") or starts.get("layers", []), starts.get("input_shape", [1])
     return NetFile(str(path), net, tuple(inputs[0] if origin is None else layers[origin] for origin in origins))
+
+
+def net_file(message: Message, path: StrPath) -> NetFile:
+    """An upgraded copy of a net that is part of the file at `path`. A message keeps no positions: its lines are 0."""
+    net = copy.deepcopy(message)
+    return NetFile(str(path), net, (0,) * len(_upgrade_layers(net, path)))
+
+
+def read_solver(path: StrPath) -> Message:
+    """A SolverParameter in the current format, as are the nets embedded in it."""
+    solver = _parse(_read_text(path), "caffe.SolverParameter", path)
+    with _naming(path):
+        upgrade_solver(solver)
+    return solver
+
+
+@contextmanager
+def _naming(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{path}: {error}") from None
+
+
+def _upgrade_layers(net: Message, path: StrPath) -> list[int | None]:
+    with _naming(path):
+        origins = upgrade_net(net)
+        if not origins:
+            raise Error("it defines no layers")
+    return origins
 
 
 def _read_text(path: StrPath) -> str:

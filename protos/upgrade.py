@@ -1,4 +1,4 @@
-"""Bringing the older generations of net definition to the current one."""
+"""Bringing the older generations of net and solver definition to the current one."""
 
 from demitasse.protos.schema import Message, enum_name
 from demitasse.support.errors import Error, quoted, suggestion
@@ -16,6 +16,19 @@ _V0_FIELDS = {
 }  # fmt: skip
 _TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 _TRANSFORMING = {"Data": "data_param", "ImageData": "image_data_param", "WindowData": "window_data_param"}
+_SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")  # in the order of the old enum
+
+
+def upgrade_solver(solver: Message) -> None:
+    """Upgrade in place, with the nets that it embeds."""
+    if solver.HasField("solver_type"):
+        if solver.HasField("type"):
+            raise Error("it has both `type` and the older `solver_type`; keep only `type`")
+        solver.type = _SOLVER_TYPES[solver.solver_type]
+        solver.ClearField("solver_type")
+    for net in (solver.net_param, solver.train_net_param, *solver.test_net_param):
+        if net.ListFields():  # touching an absent one would make it present
+            upgrade_net(net)
 
 
 def upgrade_net(net: Message) -> list[int | None]:
