@@ -1,0 +1,46 @@
+import os
+import shutil
+import tempfile
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("helpers", "random_nets")
+
+_MARGIN = 64  # floats on either side of an allocation; a whole number of cache lines
+_POISON = 0x7FC0BEEF  # a NaN that no arithmetic on ordinary numbers gives
+
+
+def pytest_configure(config):
+    for name in ("DEMITASSE_TUNING", "DEMITASSE_TARGET", "OMP_NUM_THREADS"):
+        os.environ.pop(name, None)
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
+        folder = os.environ["DEMITASSE_CACHE"] = tempfile.mkdtemp(prefix="demitasse-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(autouse=True)
+def poisoned_memory(monkeypatch):
+    """Arenas and prepared weights start as NaN, between margins that no kernel may write to."""
+    from demitasse.runtime import executor, native, session
+
+    blocks = []
+
+    def allocate(floats, purpose):
+        block = native.allocate(floats + 2 * _MARGIN, purpose)
+        block.view(np.uint32)[:] = _POISON
+        blocks.append((purpose, block.view(np.uint32)))
+        return block[_MARGIN:-_MARGIN]
+
+    for module in (executor, session):
+        monkeypatch.setattr(module, "allocate", allocate)
+    yield
+    for purpose, block in blocks:
+        assert (np.r_[block[:_MARGIN], block[-_MARGIN:]] == _POISON).all(), f"a kernel wrote outside {purpose}"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working directory, so that messages hold short paths."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
