@@ -1,6 +1,7 @@
 """Running one program on the CPU: its table of steps is filled in once per input size, then each run is one C call."""
 
 import math
+import time
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +57,7 @@ class Executor:
         }
         self._arena = allocate(0, "the arena")
         self._bindings: dict[Shapes, Binding] = {}
+        self.step_seconds: list[float] | None = None  # while set, each step is run alone and its time added here
 
     def _sizes(self, shapes: Shapes) -> tuple[dict[str, int], Bindings]:
         named = {name: shape for (_, name), shape in zip(self._inputs, shapes, strict=True)}
@@ -144,6 +146,8 @@ class Executor:
             self._run_steps(only, Bindings(binding.symbols), pointers)
         elif self.program.counts:
             results = self._run_counting(binding, results)
+        elif self.step_seconds:
+            self._run_timed(binding, self.step_seconds)
         else:
             self._run(binding.table, len(self.program.steps), pointers, binding.threads)
         if self._faults:
@@ -153,6 +157,13 @@ class Executor:
     def _run_steps(self, steps: Sequence[Step], size: Bindings, pointers: Any) -> None:
         table, threads = self._table(steps, size)
         self._run(table, len(steps), pointers, threads)
+
+    def _run_timed(self, binding: Binding, totals: list[float]) -> None:
+        size = Bindings(binding.symbols)
+        for number, (table, threads) in enumerate([self._table([step], size) for step in self.program.steps]):
+            started = time.perf_counter()
+            self._run(table, 1, binding.pointers, threads)
+            totals[number] += time.perf_counter() - started
 
     def _run_counting(self, binding: Binding, results: dict[str, Array]) -> dict[str, Array]:
         """Stop after each step that decides a size, and fill in the rest of the table with it."""

@@ -1,6 +1,8 @@
 """pycaffe's interface: `from demitasse import caffe`."""
 
-from demitasse.caffe.blob import Blob
+from demitasse.caffe.hosts import Layer
+from demitasse.caffe.memory import Blob
+from demitasse.caffe.solver import *
 from demitasse.caffe.net import TEST, TRAIN, Net
 from demitasse.caffe.settings import layer_type_list, set_device, set_mode_cpu, set_mode_gpu, set_random_seed
 

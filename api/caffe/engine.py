@@ -22,6 +22,7 @@ from demitasse.compiler.training import diff_name
 from demitasse.compiler.variants import Variants
 from demitasse.runtime.executor import IndexFault
 from demitasse.runtime.native import Array
+from demitasse.runtime.session import Session
 from demitasse.runtime.state import SEED
 from demitasse.support.errors import Error, quoted
 from demitasse.support.sizes import Shape
@@ -63,7 +64,7 @@ class Engine:
             [host for position, host in store.hosts.items() if bool(net.layers[position].bottoms) == reads]
             for reads in (False, True)
         )
-        self._forward_pass: WholeNet = partial(_forward_pass, compiler)
+        self.forward_pass: WholeNet = partial(_forward_pass, compiler)
         self._mutable = compiler.parameters.mutable
         self._fast: dict[WholeNet, Variants] = {}
         self._last: _Pass | None = None
@@ -180,7 +181,7 @@ class Engine:
 
     def forward(self, positions: range | None = None, also: Iterable[Memory] = (), observer: Observer | None = None) -> None:
         """Run all layers, or those at `positions`. The outputs, and `also`, are then up to date."""
-        if positions is None and not observer and self.run(self._forward_pass, also):
+        if positions is None and not observer and self.run(self.forward_pass, also):
             return
         if positions and positions.start > 0:
             self._catch_up()
@@ -206,7 +207,7 @@ class Engine:
                 return False
             self._stored |= wanted
             self._fast.clear()
-        store, is_forward = self.store, program is self._forward_pass
+        store, is_forward = self.store, program is self.forward_pass
         if program not in self._fast:
             outputs = [name for name, memory in store.blobs.items() if memory in self._stored and memory.name == name]
             fed = self.compiler.net.fed
@@ -225,6 +226,10 @@ class Engine:
         for host in self._after:
             host.forward()
         return True
+
+    def sessions(self, program: WholeNet) -> list[Session]:
+        """What a fast program has been compiled to so far."""
+        return list(self._fast[program].sessions) if program in self._fast else []
 
     def updated(self, names: Mapping[str, str]) -> None:
         """A solver has subtracted from each parameter the array of this name."""

@@ -61,6 +61,8 @@ class Solver(SolverLoop):
         self._prefix = snapshot_prefix(p, path)
         if p.snapshot:
             self._check_prefix()
+        if p.HasField("solver_mode") and enum_name(p, "solver_mode") == "GPU":
+            log.info("solver_mode is GPU, but this demitasse runs on the CPU only, so it trains on the CPU")
         train, tests = solver_nets(p, path)
         super().__init__(p, train.name)
         generator = np.random.default_rng(p.random_seed) if p.random_seed >= 0 else new_generator()
@@ -77,7 +79,7 @@ class Solver(SolverLoop):
         self._taken: list[Batch] = []  # for the iteration at hand
         self._is_watched = True  # a script may read hidden blobs of the test nets
         files = [weights] if isinstance(weights, str | os.PathLike) else weights
-        self._fine_tune(files or [name.strip() for names in p.weights for name in names.split(",")])
+        self._fine_tune([name.strip() for names in p.weights for name in names.split(",")] if files is None else files)
 
     def _check_prefix(self) -> None:
         try:

@@ -1,0 +1,52 @@
+"""Timing a net's passes, whole and by layer."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+from demitasse.caffe.engine import Engine
+from demitasse.compiler.training import Training
+from demitasse.protos.schema import message_class
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds per pass."""
+
+    whole: float
+    layers: defaultdict[str, float]
+
+
+def time_passes(engine: Engine, count: int, backward: bool) -> Timing:
+    """Of forward passes, or of forward and backward ones together."""
+    net, layers = engine.compiler.net, defaultdict[str, float](float)
+    training = Training(net, engine.compiler.parameters, message_class("caffe.SolverParameter")())
+    program = training.accumulate if backward else engine.forward_pass
+    last = 0.0
+
+    def lap(position: int) -> None:
+        nonlocal last
+        layers[net.layers[position].proto.name] += (time.perf_counter() - last) / count
+        last = time.perf_counter()
+
+    def run(times: int) -> float:
+        nonlocal last
+        started = time.perf_counter()
+        for _ in range(times):
+            last = time.perf_counter()
+            if not engine.run(program):  # Python layers keep the net on the open program
+                engine.forward(observer=lap)
+                if backward:
+                    engine.backward(observer=lap)
+        return (time.perf_counter() - started) / times
+
+    run(1)
+    layers.clear()
+    whole = run(count)
+    for session in engine.sessions(program):
+        session.executor.step_seconds = seconds = [0.0] * len(session.plan.main.steps)
+        run(count)
+        session.executor.step_seconds = None
+        for step, total in zip(session.plan.main.steps, seconds, strict=True):
+            layers[step.layers[0] if step.layers else ""] += total / count
+    return Timing(whole, layers)

@@ -1,0 +1,86 @@
+"""The flags that Caffe's `train`, `test` and `time` have in common."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from typing import TYPE_CHECKING
+
+from demitasse.support.errors import Error
+
+if TYPE_CHECKING:
+    from demitasse.caffe.net import Net
+
+
+def comma_list(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--level", type=int, help="for include and exclude rules")
+    add("--stage", type=comma_list, default=[], metavar="STAGE,...", help="for include and exclude rules")
+    add("--gpu", metavar="ID", help="refused: this demitasse runs on the CPU only")
+    add("--log_dir", default=os.environ.get("GLOG_log_dir"), metavar="FOLDER", help="also write the log to a file there")  # noqa: SIM112
+    add("--logtostderr", action="store_true", help="write no log file")
+    add("--alsologtostderr", action="store_true", help=argparse.SUPPRESS)
+    add("--minloglevel", type=int, metavar="N", help="1 shows only warnings, 2 only errors")
+
+
+def apply_caffe_flags(arguments: argparse.Namespace) -> None:
+    import logging
+
+    from demitasse.runtime import log
+
+    if arguments.gpu:
+        raise Error(f"cannot use -gpu {arguments.gpu}: this demitasse runs on the CPU only; leave the flag out")
+    if arguments.minloglevel is not None:
+        log.set_least_level(arguments.minloglevel)
+    if arguments.log_dir and not arguments.logtostderr:
+        handler = logging.FileHandler(_log_file(arguments.log_dir), encoding="utf-8")
+        handler.setFormatter(log.GlogFormatter())
+        log.log.addHandler(handler)
+
+
+def _log_file(folder: str) -> str:
+    """Named as Caffe names it, with the link caffe.INFO that scripts look for."""
+    import platform
+    from contextlib import suppress
+
+    user = os.environ.get("USER") or "invalid-user"
+    name = f"caffe.{platform.node()}.{user}.log.INFO.{time.strftime('%Y%m%d-%H%M%S')}.{os.getpid()}"
+    path, link = os.path.join(folder, name), os.path.join(folder, "caffe.INFO")
+    try:
+        open(path, "a").close()
+    except OSError as error:
+        raise Error(f"cannot write a log in {folder}: {error.strerror}") from None
+    with suppress(OSError):
+        if os.path.islink(link):
+            os.unlink(link)
+        os.symlink(name, link)
+    return path
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, metavar="NET.prototxt", help="the net's definition")
+    parser.add_argument("--iterations", type=int, default=50, metavar="N", help="how many batches (default: 50)")
+    add_caffe_flags(parser)
+
+
+def open_model(arguments: argparse.Namespace, phase: str) -> Net:
+    from demitasse.caffe.net import TEST, TRAIN, Net
+
+    apply_caffe_flags(arguments)
+    if arguments.iterations < 1:
+        raise Error(f"-iterations is {arguments.iterations} but must be at least 1")
+    return Net(arguments.model, TRAIN if phase == "TRAIN" else TEST, arguments.level or 0, arguments.stage)
+
+
+def load_all_weights(net: Net, path: str) -> None:
+    """Results from filler weights would mean nothing, so the file must have every layer."""
+    from demitasse.protos.matching import match_all_weights
+    from demitasse.protos.weights import read_weights
+
+    table = net._store.table
+    net._load(match_all_weights(table.slots, read_weights(path), path, table.written))

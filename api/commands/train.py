@@ -1,0 +1,98 @@
+"""train or fine-tune a net, as `caffe train` does
+
+examples:
+  demitasse train -solver solver.prototxt
+  demitasse train -solver solver.prototxt -weights pretrained.caffemodel
+  demitasse train -solver solver.prototxt -snapshot net_iter_5000.solverstate 2> train.log
+
+Ctrl-C ends the iteration, writes a snapshot and stops; a second one stops at once. SIGTERM also snapshots and stops,
+and SIGHUP snapshots and goes on. Python layers that the net names are imported and run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, comma_list
+from demitasse.commands.shared import add_threads_option
+from demitasse.support.errors import Error
+
+if TYPE_CHECKING:
+    from demitasse.caffe.solver import Solver
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add, effects = parser.add_argument, ["stop", "snapshot", "none"]
+    add("--solver", required=True, metavar="SOLVER.prototxt", help="the solver's definition")
+    add("--snapshot", metavar="FILE.solverstate", help="resume from this snapshot")
+    add("--weights", type=comma_list, default=[], metavar="FILE,...", help="fine-tune from these .caffemodel files")
+    add("--sigint_effect", choices=effects, default="stop", help="what Ctrl-C does (default: stop)")
+    add("--sighup_effect", choices=effects, default="snapshot", help="what a hang-up does (default: snapshot)")
+    add_threads_option(parser)
+    add_caffe_flags(parser)
+
+
+@contextmanager
+def _answering_signals(solver: Solver, arguments: argparse.Namespace) -> Iterator[None]:
+    effects = {"SIGINT": arguments.sigint_effect, "SIGHUP": arguments.sighup_effect, "SIGTERM": "snapshot and stop"}
+
+    def answer(number: int, frame: object) -> None:
+        effect = effects[signal.Signals(number).name]
+        if "snapshot" in effect:
+            solver.request_snapshot()
+        if "stop" in effect:
+            solver.stop()
+            if number == signal.SIGINT:
+                signal.signal(number, signal.default_int_handler)
+
+    numbers = [signal.Signals[name] for name in effects if hasattr(signal, name)]
+    before = {number: signal.signal(number, answer) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _progress_bar(solver: Solver) -> Iterator[None]:
+    """In place of the log's lines for each iteration; the rest appear above it."""
+    import logging
+    import re
+
+    from rich import progress
+    from rich.console import Console
+
+    from demitasse.runtime.log import console
+
+    routine = re.compile(r"Iteration \d+( \(|, lr = )|\s+Train net output")
+    console.addFilter(lambda record: not routine.match(record.getMessage()))
+    console.setFormatter(logging.Formatter())
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "{task.description}", progress.TimeRemainingColumn(), "left")
+    with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as display:
+        task = display.add_task("compiling", total=solver.param.max_iter, completed=solver.iter)
+        solver.on_step.append(lambda at: display.update(task, completed=at.iteration, description=f"loss {at.loss:<9.4g} rate {at.rate:<9.3g}"))
+        yield
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    from demitasse.caffe.solver import Solver
+    from demitasse.runtime.log import log
+
+    apply_caffe_flags(arguments)
+    if arguments.snapshot and arguments.weights:
+        raise Error("give -snapshot to resume or -weights to fine-tune, not both")
+    weights = [] if arguments.snapshot else arguments.weights or None
+    solver = Solver(arguments.solver, weights, threads=arguments.threads, level=arguments.level, stages=arguments.stage)
+    solver._is_watched = False
+    if arguments.snapshot:
+        log.info(f"Resuming from {arguments.snapshot}")
+        solver.restore(arguments.snapshot)
+    with _answering_signals(solver, arguments), _progress_bar(solver) if sys.stderr.isatty() else nullcontext():
+        solver.solve()
+    log.info("Optimization Done.")
