@@ -17,7 +17,14 @@ if TYPE_CHECKING:
 __all__ = ["Error", "MemoryPlan", "Net", "Solver", "compile", "load"]
 
 # Imported on first use, so that loading a plan does not import the compiler.
-_HOMES = {"Error": "support.errors", "MemoryPlan": "report", "Net": "net", "Solver": "caffe.solver", "compile": "compiling", "load": "net"}
+_HOMES = {
+    "Error": "support.errors",
+    "MemoryPlan": "report",
+    "Net": "net",
+    "Solver": "caffe.solver",
+    "compile": "compiling",
+    "load": "net",
+}
 
 
 def __getattr__(name: str) -> Any:

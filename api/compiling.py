@@ -77,7 +77,9 @@ def _with_data_as_inputs(net: NetDefinition, given: Container[str]) -> NetDefini
         if not layer.on_host or layer.proto.type == "Input":
             continue
         if layer.bottoms:
-            raise Error(f"{layer.place}: a plan cannot hold this layer; leave it out with outputs=, or use demitasse.caffe")
+            raise Error(
+                f"{layer.place}: a plan cannot hold this layer; leave it out with outputs=, or use demitasse.caffe"
+            )
         inputs.update(dict.fromkeys(layer.tops))
         if layer.proto.type != "Python" and not all(top in given for top in layer.tops):
             from demitasse.compiler.data import open_source
@@ -112,7 +114,9 @@ class _Compiled:
             self.weights = match_all_weights(parameters.slots, read_weights(weights), str(weights), self.weights)
         self.has_weights = not unmatched_layers(parameters.slots, self.weights)
         self._compiler = compiler
-        self._variants = Variants(compiler, self.weights, list(inputs), lambda shapes: lower(net, parameters, shapes, outputs), dynamic)
+        self._variants = Variants(
+            compiler, self.weights, list(inputs), lambda shapes: lower(net, parameters, shapes, outputs), dynamic
+        )
 
     def bind(self, shapes: Shapes) -> tuple[Session, Binding]:
         if not self._variants.find(shapes):

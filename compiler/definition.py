@@ -192,7 +192,9 @@ def with_splits(net: NetDefinition) -> NetDefinition:
         pairs = zip(sources[position], layer.bottoms, strict=True)
         bottoms = tuple(branches[source].pop(0) if source in branches else bottom for source, bottom in pairs)
         # A top's loss weight moves to the first branch of its Split.
-        weights = (0 if (position, i) in weighted and uses[position, i] > 1 else w for i, w in enumerate(layer.loss_weights))
+        weights = (
+            0 if (position, i) in weighted and uses[position, i] > 1 else w for i, w in enumerate(layer.loss_weights)
+        )
         layers.append(replace(layer, bottoms=bottoms, loss_weights=tuple(weights)))
         for index, top in enumerate(layer.tops):
             if uses[position, index] > 1:

@@ -116,7 +116,11 @@ def _input_gradient(y: Value, position: int, g: Value) -> Value:
         case ops.Matmul():
             return ops.Matmul()(build.transpose(other, (1, 0)), g)
         case ops.Conv(windows, groups):
-            return ops.ConvFilters(windows, groups)(other, g) if position else ops.Deconv(windows, groups, x.shape[2:])(g, other)
+            return (
+                ops.ConvFilters(windows, groups)(other, g)
+                if position
+                else ops.Deconv(windows, groups, x.shape[2:])(g, other)
+            )
         case ops.Deconv(windows, groups):
             return ops.ConvFilters(windows, groups)(g, other) if position else ops.Conv(windows, groups)(g, other)
         case ops.Pool("max", windows):

@@ -61,14 +61,18 @@ class Trace:
         self.record([*tops, *layer.assigned], position)
         self.blobs.update(zip(definition.tops, tops, strict=True))
         if not LAYER_TYPES[definition.proto.type].shares_memory:
-            self._caffe_floats += sum(hint(self.blobs[top].count) for top in set(definition.tops) - set(definition.bottoms))
+            self._caffe_floats += sum(
+                hint(self.blobs[top].count) for top in set(definition.tops) - set(definition.bottoms)
+            )
         return tops
 
     def record(self, values: Iterable[Value], *positions: int) -> None:
         """Have these values computed next."""
         self.origins.update(dict.fromkeys(new_values(values, self.origins), frozenset(positions)))
 
-    def finish(self, outputs: Mapping[str, Value], assignments: Mapping[Value, Value], has_gradients: bool = False) -> Lowered:
+    def finish(
+        self, outputs: Mapping[str, Value], assignments: Mapping[Value, Value], has_gradients: bool = False
+    ) -> Lowered:
         self.record([*outputs.values(), *assignments.values()])
         results = [ops.Output(name)(value) for name, value in outputs.items()]
         results += [ops.Assign()(target, value) for target, value in assignments.items()]

@@ -7,7 +7,14 @@ from demitasse.compiler.layers import LAYER_TYPES
 from demitasse.compiler.parameters import Parameters
 
 # Bottoms that `force_backward` leaves alone, where that is not a loss's labels.
-_UNFORCED = {"ContrastiveLoss": {2}, "EuclideanLoss": set(), "InfogainLoss": {1, 2}, "LSTM": {1}, "LSTMUnit": {2}, "RNN": {1}}
+_UNFORCED = {
+    "ContrastiveLoss": {2},
+    "EuclideanLoss": set(),
+    "InfogainLoss": {1, 2},
+    "LSTM": {1},
+    "LSTMUnit": {2},
+    "RNN": {1},
+}
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,9 @@ def backward_needs(net: NetDefinition, parameters: Parameters) -> list[Need]:
     wishes = []
     for position, layer in enumerate(net.layers):
         count = len(parameters.by_layer[position].keys) if position in parameters.by_layer else 0
-        blobs = tuple(index >= len(layer.proto.param) or layer.proto.param[index].lr_mult != 0 for index in range(count))
+        blobs = tuple(
+            index >= len(layer.proto.param) or layer.proto.param[index].lr_mult != 0 for index in range(count)
+        )
         bottoms = tuple(layer.proto.propagate_down) or tuple(bottom in learned for bottom in layer.bottoms)
         runs = any(blobs) or not learned.isdisjoint(layer.bottoms)
         learned.update(layer.tops * runs)

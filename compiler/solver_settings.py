@@ -15,7 +15,9 @@ def check_settings(p: Message, path: str) -> None:
     choices = {"type": list(SOLVER_TYPES), "lr_policy": list(POLICIES), "regularization_type": ["L2", "L1"]}
     for field, known in choices.items():
         if (given := getattr(p, field)) not in known:
-            raise Error(f"{path}: unknown {field} {quoted(given)}{suggestion(given, known) or '; choose from ' + listed(known)}")
+            raise Error(
+                f"{path}: unknown {field} {quoted(given)}{suggestion(given, known) or '; choose from ' + listed(known)}"
+            )
     needed = {"step": "stepsize", "sigmoid": "stepsize", "poly": "max_iter"}.get(p.lr_policy)
     for field in ["iter_size", "average_loss", *filter(None, [needed]), *["test_interval"] * bool(p.test_iter)]:
         if getattr(p, field) < 1:
@@ -38,7 +40,9 @@ def solver_nets(p: Message, path: str) -> tuple[NetDefinition, list[NetDefinitio
     """The training net and the test nets."""
     named = [field for field in ("net", "net_param", "train_net", "train_net_param") if p.HasField(field)]
     if len(named) != 1:
-        raise Error(f"{path}: it needs exactly one of net, net_param, train_net and train_net_param, but has {len(named)}")
+        raise Error(
+            f"{path}: it needs exactly one of net, net_param, train_net and train_net_param, but has {len(named)}"
+        )
     train = net_file(getattr(p, named[0]), path) if named[0].endswith("_param") else read_net(getattr(p, named[0]))
     tests = [*(net_file(message, path) for message in p.test_net_param), *map(read_net, p.test_net)]
     if not named[0].startswith("train"):
@@ -54,4 +58,6 @@ def snapshot_prefix(p: Message, path: str) -> str:
     """By default the solver's own path; a folder takes the solver's name."""
     if not p.snapshot_prefix:
         return os.path.splitext(path)[0]
-    return os.path.join(p.snapshot_prefix, Path(path).stem) if os.path.isdir(p.snapshot_prefix) else str(p.snapshot_prefix)
+    return (
+        os.path.join(p.snapshot_prefix, Path(path).stem) if os.path.isdir(p.snapshot_prefix) else str(p.snapshot_prefix)
+    )

@@ -44,7 +44,9 @@ def _accumulated(gradients: Mapping[str, Value]) -> dict[Value, Value]:
     return {total: total + g for total, g in sums.items()}
 
 
-def _gradients(trace: Trace, seeds: list[tuple[Value, Value]], also: Sequence[Value] = ()) -> tuple[dict[str, Value], list[Value]]:
+def _gradients(
+    trace: Trace, seeds: list[tuple[Value, Value]], also: Sequence[Value] = ()
+) -> tuple[dict[str, Value], list[Value]]:
     """Of the learned parameters that the seeds reach, and of the sources in `also`."""
     sources = {key: source for key, source in trace.effects.sources.items() if key in trace.parameters.by_key}
     found = differentiate(trace.origins, seeds, [*sources.values(), *also])
@@ -52,7 +54,9 @@ def _gradients(trace: Trace, seeds: list[tuple[Value, Value]], also: Sequence[Va
     return by_key, [found.get(source) or build.full(source.shape, 0) for source in also]
 
 
-def lower_backward(net: NetDefinition, parameters: Parameters, position: int, need: Need, inputs: Mapping[str, Shape]) -> Lowered:
+def lower_backward(
+    net: NetDefinition, parameters: Parameters, position: int, need: Need, inputs: Mapping[str, Shape]
+) -> Lowered:
     """From one layer's bottoms and its tops' diffs to its bottoms' diffs. It adds to its parameters' diffs."""
     layer = net.layers[position]
     trace = Trace(net, parameters, {}, Effects(frozen=_frozen([(position, need)])))
@@ -120,7 +124,10 @@ class Training:
 
     def _rates(self, trace: Trace) -> dict[float, Value]:
         rate = ops.State((), RATE)()
-        rates = {multiplier: rate * multiplier for multiplier in {self.parameters.by_key[key].lr_mult: 0 for key in self.learned}}
+        rates = {
+            multiplier: rate * multiplier
+            for multiplier in {self.parameters.by_key[key].lr_mult: 0 for key in self.learned}
+        }
         trace.record(rates.values())
         return rates
 
@@ -151,4 +158,6 @@ class Training:
         return assignments
 
     def _finish(self, trace: Trace, outputs: Sequence[str], assignments: dict[Value, Value]) -> Lowered:
-        return trace.finish({name: trace.blobs[name] for name in outputs}, trace.effects.assignments | assignments, True)
+        return trace.finish(
+            {name: trace.blobs[name] for name in outputs}, trace.effects.assignments | assignments, True
+        )

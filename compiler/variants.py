@@ -48,7 +48,9 @@ class Variants:
 
         def with_free(axes: Collection[int]) -> Lowered:
             inputs = {
-                name: tuple(symbol(_name(index, axis), size) if axis in axes else size for axis, size in enumerate(shape))
+                name: tuple(
+                    symbol(_name(index, axis), size) if axis in axes else size for axis, size in enumerate(shape)
+                )
                 for index, (name, shape) in enumerate(zip(self.inputs, shapes, strict=True))
             }
             return self._lowering(inputs)

@@ -29,7 +29,9 @@ def write_solver_state(path: str, state: SolverState) -> None:
             import h5py
 
             with h5py.File(file, "w") as root:
-                root["iter"], root["current_step"] = (np.array([n], np.int32) for n in (state.iteration, state.current_step))
+                root["iter"], root["current_step"] = (
+                    np.array([n], np.int32) for n in (state.iteration, state.current_step)
+                )
                 root["learned_net"] = np.array(learned_net, f"S{len(learned_net) + 1}")  # Caffe reads up to a zero
                 root["resume"] = np.frombuffer(state.resume, np.uint8)
                 root.create_group("history").update({str(i): blob.values for i, blob in enumerate(state.history)})

@@ -107,7 +107,9 @@ def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
 def packed_blob(values: Array, diff: Array | None = None) -> bytes:
     """A serialised BlobProto."""
     data, changes = (None if array is None else array.astype("<f4", copy=False).tobytes() for array in (values, diff))
-    return bytes(message_class("weights.PackedBlob")(data=data, diff=changes, shape={"dim": values.shape}).SerializeToString())
+    return bytes(
+        message_class("weights.PackedBlob")(data=data, diff=changes, shape={"dim": values.shape}).SerializeToString()
+    )
 
 
 def write_weights(

@@ -9,7 +9,9 @@ import time
 class GlogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         moment = time.strftime("%m%d %H:%M:%S", time.localtime(record.created)) + f".{int(record.created % 1 * 1e6):06}"
-        return f"{record.levelname[0]}{moment} {record.process:5} {record.filename}:{record.lineno}] {record.getMessage()}"
+        return (
+            f"{record.levelname[0]}{moment} {record.process:5} {record.filename}:{record.lineno}] {record.getMessage()}"
+        )
 
 
 class _StandardError(logging.Handler):

@@ -56,9 +56,13 @@ class Engine:
         self.compiler, self.store, self._everything = compiler, store, range(len(net.layers))
         self.can_fuse = not any(layer.proto.type == "Python" and layer.bottoms for layer in net.layers)
         self._fed = {blobs[name] for name in net.fed}
-        self._computed = {blobs[top] for layer in net.layers if not (layer.on_host or layer.inserted) for top in layer.tops}
+        self._computed = {
+            blobs[top] for layer in net.layers if not (layer.on_host or layer.inserted) for top in layer.tops
+        }
         sunk = [name for layer in net.layers if layer.on_host for name in layer.bottoms]
-        self._stored = self._computed & (self._fed | {blobs[name] for name in (*net.results, *store.loss_weights, *sunk)})
+        self._stored = self._computed & (
+            self._fed | {blobs[name] for name in (*net.results, *store.loss_weights, *sunk)}
+        )
         self._most_stored = len(self._stored) + _MOST_KEPT
         self._before, self._after = (
             [host for position, host in store.hosts.items() if bool(net.layers[position].bottoms) == reads]
@@ -87,7 +91,9 @@ class Engine:
         for key, memory in memories.items():
             self.store.share(key, memory)
         self._keys = {memory: key for key, memory in self.store.parameters.items()}
-        self._exposed = {m for m in (*self._exposed, *other._exposed) if m in self._keys or m in self._fed or m in self._computed}
+        self._exposed = {
+            m for m in (*self._exposed, *other._exposed) if m in self._keys or m in self._fed or m in self._computed
+        }
         self._invalidate(list(memories))
         for engine in (other, *other._sharers):
             if engine is not self:
@@ -99,9 +105,9 @@ class Engine:
     def reshape(self) -> None:
         """Have every blob follow the inputs' shapes. That can wait if a built program takes them."""
         shapes = tuple(self.store.blobs[name].array.shape for name in self.compiler.net.fed)
-        self._shapes_due = any(program.find(shapes) for program in self._fast.values())
-        if not self._shapes_due:
+        if not any(program.find(shapes) for program in self._fast.values()):
             self.store.reshape()
+        self._shapes_due = True  # also after a replay, which brings back the shapes of the last pass
 
     def shape_of(self, memory: Memory) -> tuple[int, ...]:
         if memory in self._computed and memory not in self._fed:
@@ -179,16 +185,23 @@ class Engine:
 
     # Passes
 
-    def forward(self, positions: range | None = None, also: Iterable[Memory] = (), observer: Observer | None = None) -> None:
+    def forward(
+        self, positions: range | None = None, also: Iterable[Memory] = (), observer: Observer | None = None
+    ) -> None:
         """Run all layers, or those at `positions`. The outputs, and `also`, are then up to date."""
         if positions is None and not observer and self.run(self.forward_pass, also):
             return
-        if positions and positions.start > 0:
+        if positions not in (None, self._everything):
             self._catch_up()
         self._begin_pass()
         self.will_change(self._mutable)
         with self._naming_records():
-            self.open.forward(self._everything if positions is None else positions, self.store.blobs, self.store.arrays, observer=observer)
+            self.open.forward(
+                self._everything if positions is None else positions,
+                self.store.blobs,
+                self.store.arrays,
+                observer=observer,
+            )
 
     def backward(self, positions: range | None = None, observer: Observer | None = None) -> None:
         self._catch_up()
@@ -196,7 +209,9 @@ class Engine:
         for key in self._update_names:
             self.parameter_diff(key)
         self._begin_pass()
-        self.open.backward(self._everything if positions is None else positions, self.store.blobs, self.store.arrays, observer)
+        self.open.backward(
+            self._everything if positions is None else positions, self.store.blobs, self.store.arrays, observer
+        )
 
     def run(self, program: WholeNet, also: Iterable[Memory] = (), learned: Collection[str] = ()) -> bool:
         """Run a fast program, which may update the `learned` parameters. False if it would hide what must be seen."""
@@ -211,7 +226,9 @@ class Engine:
         if program not in self._fast:
             outputs = [name for name, memory in store.blobs.items() if memory in self._stored and memory.name == name]
             fed = self.compiler.net.fed
-            self._fast[program] = Variants(self.compiler, store.arrays, fed, partial(program, outputs), any_batch=is_forward)
+            self._fast[program] = Variants(
+                self.compiler, store.arrays, fed, partial(program, outputs), any_batch=is_forward
+            )
         for host in self._before:
             host.forward()
         for memory in self._fed:
@@ -273,7 +290,9 @@ class Engine:
     def _as_it_was(self, last: _Pass, hidden: Iterable[Memory]) -> Iterator[tuple[Memories, Arrays]]:
         """The blobs and arrays of the last pass, with stand-ins for the `hidden` blobs, which must not be written."""
         stand_ins = {memory: Memory(memory.name) for memory in hidden}
-        stand_ins |= {memory: Memory(memory.name, self._as_last_run.get(memory, memory.array).copy()) for memory in self._fed}
+        stand_ins |= {
+            memory: Memory(memory.name, self._as_last_run.get(memory, memory.array).copy()) for memory in self._fed
+        }
         now = {m: m.array.copy() for m, key in self._keys.items() if m in self._as_last_run or key in last.updates}
         keys = [self._keys[memory] for memory in now]
         try:

@@ -29,7 +29,11 @@ class SourceHost(Host):
     def __init__(self, layer: LayerDefinition, tops: Sequence[Memory], seed: int) -> None:
         from demitasse.compiler.data import open_source
 
-        self.source, self.tops, self.name = open_source(layer.proto, layer.place, layer.training, seed), tops, layer.proto.name
+        self.source, self.tops, self.name = (
+            open_source(layer.proto, layer.place, layer.training, seed),
+            tops,
+            layer.proto.name,
+        )
         for top, shape in zip(tops, self.source.shapes, strict=True):
             top.reshape(tuple(shape))
 
@@ -91,7 +95,9 @@ class PythonHost(Host):
         if not (isinstance(kind, type) and issubclass(kind, Layer)):
             raise Error(f"{layer.place}: {p.module}.{p.layer} is not a subclass of demitasse's caffe.Layer")
         self.layer, self._bottoms, self._tops = kind(layer.proto), bottoms, tops
-        vars(self.layer).update(param_str=p.param_str, param_str_=p.param_str, phase=int(not layer.training), blobs=BlobVec())
+        vars(self.layer).update(
+            param_str=p.param_str, param_str_=p.param_str, phase=int(not layer.training), blobs=BlobVec()
+        )
         self.layer.setup(bottoms, tops)
         self.blobs = self.layer.blobs
         self.reshape()

@@ -18,9 +18,7 @@ from demitasse.caffe.settings import new_generator
 from demitasse.caffe.store import Store
 from demitasse.compiler.definition import NetDefinition, define, with_splits
 from demitasse.compiler.driver import Compiler
-from demitasse.compiler.lowering import lower
 from demitasse.compiler.options import Options, choose_options
-from demitasse.compiler.parameters import Parameters
 from demitasse.protos.matching import match_weights, unmatched_layers
 from demitasse.protos.text import read_net
 from demitasse.protos.weights import StoredBlob, read_weights, write_hdf5_weights, write_weights
@@ -61,7 +59,9 @@ class Net:
         self._build(definition, new_generator(), choose_options(), weights)
 
     @classmethod
-    def _of(cls, definition: NetDefinition, generator: np.random.Generator, options: Options, donor: "Net | None" = None) -> "Net":
+    def _of(
+        cls, definition: NetDefinition, generator: np.random.Generator, options: Options, donor: "Net | None" = None
+    ) -> "Net":
         """A solver's net, which shares the `donor`'s weights."""
         net = cls.__new__(cls)
         net._build(definition, generator, options, donor=donor)
@@ -137,7 +137,9 @@ class Net:
     def _arrays(self, position: int, diffs: bool = False) -> list[Array]:
         slots = self._store.table.by_layer.get(position)
         array_of = self._engine.parameter_diff if diffs else self._store.arrays.__getitem__
-        return [array_of(key).reshape(shape) for key, shape in zip(slots.keys, slots.shapes, strict=True)] if slots else []
+        return (
+            [array_of(key).reshape(shape) for key, shape in zip(slots.keys, slots.shapes, strict=True)] if slots else []
+        )
 
     def save(self, path: StrPath, write_diff: bool = False) -> None:
         refuse_overwriting(path, self._definition.path)
@@ -220,7 +222,9 @@ class Net:
         names = self.inputs if end is None else list(self._definition.layers[self._position(end)].bottoms)
         self._check_blobs(diffs or ())
         if tops and set(tops) != set(self.outputs):
-            raise Error(f"{self._definition.path}: its outputs are {listed(self.outputs)}, but {listed(tops)} were given")
+            raise Error(
+                f"{self._definition.path}: its outputs are {listed(self.outputs)}, but {listed(tops)} were given"
+            )
         for name, values in tops.items():
             _copy_batch(f"the diff of {quoted(name)}", self.blobs[name].diff, values)
         self._engine.backward(self._between(end, start))
@@ -241,7 +245,10 @@ class Net:
             results.append([{name: np.array(x, ndmin=1) for name, x in each.items()} for each in run(padded)])
         # A loss has one value per batch, which the padding must not trim.
         return [
-            {name: np.concatenate([part[name] for part in parts])[: count if len(x) == batch else None] for name, x in parts[0].items()}
+            {
+                name: np.concatenate([part[name] for part in parts])[: count if len(x) == batch else None]
+                for name, x in parts[0].items()
+            }
             for parts in zip(*results, strict=True)
         ]
 

@@ -23,11 +23,15 @@ def capture(stores: Sequence[Store]) -> bytes:
     nets = []
     for store in stores:
         settings = _layer_settings(store)
-        arrays = {name: store.arrays[name] for name in store.carried if name in store.arrays and name not in store.parameters}
+        arrays = {
+            name: store.arrays[name] for name in store.carried if name in store.arrays and name not in store.parameters
+        }
         nets.append(
             {
                 "sources": [[host.name, settings[host.name], host.source.position()] for host in store.sources],
-                "state": [[name, a.shape, base64.b64encode(a.astype("<f4").tobytes()).decode()] for name, a in arrays.items()],
+                "state": [
+                    [name, a.shape, base64.b64encode(a.astype("<f4").tobytes()).decode()] for name, a in arrays.items()
+                ],
             }
         )
     return json.dumps({"version": VERSION, "nets": nets}).encode()
@@ -44,7 +48,9 @@ def resume(stores: Sequence[Store], captured: bytes, path: str) -> None:
                 if (host.name, settings[host.name]) in positions:
                     host.source.restore(positions[host.name, settings[host.name]])
                 else:
-                    log.info(f"Data layer {quoted(host.name)} has changed since the snapshot, so it starts from the top")
+                    log.info(
+                        f"Data layer {quoted(host.name)} has changed since the snapshot, so it starts from the top"
+                    )
             for name, shape, data in net["state"]:
                 if name in store.carried:
                     store.arrays[name] = np.frombuffer(base64.b64decode(data), "<f4").reshape(shape).astype(np.float32)

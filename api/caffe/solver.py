@@ -20,7 +20,7 @@ from demitasse.compiler.solvers import SOLVER_TYPES
 from demitasse.compiler.training import NORM, RATE, Training, history_name
 from demitasse.compiler.variants import Variants
 from demitasse.protos.matching import match_weights, unmatched_layers
-from demitasse.protos.schema import Message, enum_name
+from demitasse.protos.schema import enum_name
 from demitasse.protos.snapshots import SolverState, read_solver_state, write_solver_state
 from demitasse.protos.text import read_solver
 from demitasse.protos.weights import StoredBlob, read_weights
@@ -85,7 +85,9 @@ class Solver(SolverLoop):
         try:
             tempfile.TemporaryFile(dir=os.path.dirname(self._prefix) or ".").close()
         except OSError as error:
-            raise Error(f"cannot write snapshots to {self._prefix}_iter_*: {error.strerror}; create that folder, or change snapshot_prefix") from None
+            raise Error(
+                f"cannot write snapshots to {self._prefix}_iter_*: {error.strerror}; create that folder, or change snapshot_prefix"
+            ) from None
 
     def _fine_tune(self, files: Sequence[StrPath]) -> None:
         slots = self.net._store.table.slots
@@ -98,7 +100,9 @@ class Solver(SolverLoop):
             copied |= found
             for name, blobs in stored:
                 if blobs:
-                    log.info(f"{'Copying' if name in self.net.params else 'Ignoring'} source layer {quoted(name)[1:-1]}")
+                    log.info(
+                        f"{'Copying' if name in self.net.params else 'Ignoring'} source layer {quoted(name)[1:-1]}"
+                    )
         if files and (fresh := unmatched_layers(slots, copied)):
             log.info(f"Newly filled, as no file has weights for them: {listed(fresh)}")
 
@@ -171,7 +175,9 @@ class Solver(SolverLoop):
             if self._taken and index:
                 self._feed(self._taken[index])
             if debug or not engine.run(training.accumulate):
-                engine.forward(range(len(self.net.layers)), observer=partial(debugging.log_forward, engine) if debug else None)
+                engine.forward(
+                    range(len(self.net.layers)), observer=partial(debugging.log_forward, engine) if debug else None
+                )
                 engine.backward(observer=partial(debugging.log_backward, engine) if debug else None)
             loss += engine.store.loss()
         if debug:
@@ -192,7 +198,9 @@ class Solver(SolverLoop):
         self._engine.updated(self._update_names)
         limit = self.param.clip_gradients
         if limit >= 0 and (norm := float(self._arrays.get(NORM, 0))) > limit:
-            log.info(f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) by scale factor {limit / norm:g}")
+            log.info(
+                f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) by scale factor {limit / norm:g}"
+            )
 
     def apply_update(self) -> None:
         """Update the weights from the diffs that `net.backward()` has left, and count an iteration."""
@@ -215,7 +223,9 @@ class Solver(SolverLoop):
     def _history(self) -> dict[str, tuple[int, ...]]:
         """Each array's name and shape, in Caffe's order."""
         parameters, count = self.net._store.table.by_key, SOLVER_TYPES[self.param.type].histories
-        return {history_name(key, index): parameter.shape for index in range(count) for key, parameter in parameters.items()}
+        return {
+            history_name(key, index): parameter.shape for index in range(count) for key, parameter in parameters.items()
+        }
 
     def _stores(self) -> list[Store]:
         return [net._store for net in (self.net, *self.test_nets)]
@@ -223,24 +233,37 @@ class Solver(SolverLoop):
     def _write_snapshot(self) -> None:
         for key in self.net._store.parameters:
             if not np.isfinite(self._arrays[key]).all():
-                raise Error(f"parameter {quoted(key)} is no longer finite after {self.iter} iterations, so no snapshot is written; try a lower base_lr")
+                raise Error(
+                    f"parameter {quoted(key)} is no longer finite after {self.iter} iterations, so no snapshot is written; try a lower base_lr"
+                )
         hdf5 = enum_name(self.param, "snapshot_format") == "HDF5"
-        model, state = (f"{self._prefix}_iter_{self.iter}.{kind}{'.h5' * hdf5}" for kind in ("caffemodel", "solverstate"))
+        model, state = (
+            f"{self._prefix}_iter_{self.iter}.{kind}{'.h5' * hdf5}" for kind in ("caffemodel", "solverstate")
+        )
         kind = "HDF5" if hdf5 else "binary proto"
-        history = [StoredBlob(self._arrays[n] if n in self._arrays else np.zeros(s, np.float32)) for n, s in self._history().items()]
+        history = [
+            StoredBlob(self._arrays[n] if n in self._arrays else np.zeros(s, np.float32))
+            for n, s in self._history().items()
+        ]
         log.info(f"Snapshotting to {kind} file {model}")
         (self.net.save_hdf5 if hdf5 else self.net.save)(model, self.param.snapshot_diff)
         log.info(f"Snapshotting solver state to {kind} file {state}")
-        write_solver_state(state, SolverState(self.iter, model, self._current_step, history, resume.capture(self._stores())))
+        write_solver_state(
+            state, SolverState(self.iter, model, self._current_step, history, resume.capture(self._stores()))
+        )
 
     def restore(self, path: StrPath) -> None:
         """Go on from a .solverstate. If it does not fit, the weights and the iteration stay as they are."""
         state, wanted = read_solver_state(path), self._history()
         if len(state.history) != len(wanted):
-            raise Error(f"{path}: it has {len(state.history)} history blobs but {self.param.type} on this net has {len(wanted)}")
+            raise Error(
+                f"{path}: it has {len(state.history)} history blobs but {self.param.type} on this net has {len(wanted)}"
+            )
         for blob, (name, shape) in zip(state.history, wanted.items(), strict=True):
             if not blob.fits(shape):
-                raise Error(f"{path}: {name} is {shape_text(blob.values.shape)} in the file but {shape_text(shape)} in the net")
+                raise Error(
+                    f"{path}: {name} is {shape_text(blob.values.shape)} in the file but {shape_text(shape)} in the net"
+                )
         found = {}
         if state.learned_net:
             # A snapshot that has been moved names its weights where they were.
@@ -250,7 +273,9 @@ class Solver(SolverLoop):
             resume.resume(self._stores(), state.resume, str(path))
         self._engine.forget()
         self.net._load(found)
-        self._arrays.update({name: b.values.reshape(shape) for b, (name, shape) in zip(state.history, wanted.items(), strict=True)})
+        self._arrays.update(
+            {name: b.values.reshape(shape) for b, (name, shape) in zip(state.history, wanted.items(), strict=True)}
+        )
         self.iter, self._current_step = state.iteration, state.current_step
 
 

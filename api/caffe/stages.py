@@ -51,7 +51,9 @@ class Stages:
         # What each layer's last forward pass read and has since been overwritten: its gradient needs that.
         self._overwritten: dict[int, dict[str, Memory]] = {}
         self._state_before: dict[str, Array] = {}
-        self._last_writer = {store.blobs[top]: i for i, layer in enumerate(self._layers) for top in layer.tops if not layer.inserted}
+        self._last_writer = {
+            store.blobs[top]: i for i, layer in enumerate(self._layers) for top in layer.tops if not layer.inserted
+        }
 
     def invalidate(self, keys: Collection[str]) -> None:
         self._changed.update(keys)
@@ -69,7 +71,9 @@ class Stages:
         shapes: dict[Memory, tuple[int, ...]] = {}
         plans = {}
         for stage, memories in stages:
-            lowered = stage.lower(tuple(shapes.get(memories[name], memories[name].array.shape) for name in stage.inputs))
+            lowered = stage.lower(
+                tuple(shapes.get(memories[name], memories[name].array.shape) for name in stage.inputs)
+            )
             shapes.update({memories[name]: hints(shape) for name, shape in lowered.outputs.items()})
             if not stage.sessions:
                 plans[stage] = self._compiler.generate(lowered)
@@ -77,7 +81,12 @@ class Stages:
             stage.adopt(plan)
 
     def forward(
-        self, positions: range, memories: Memories, arrays: Arrays, replaying: bool = False, observer: Observer | None = None
+        self,
+        positions: range,
+        memories: Memories,
+        arrays: Arrays,
+        replaying: bool = False,
+        observer: Observer | None = None,
     ) -> None:
         self._refresh()
         self._state_before = {name: arrays[name].copy() for name in self._store.carried if name in arrays}
@@ -90,7 +99,9 @@ class Stages:
                 if on_host:
                     hosts[position].forward()
                 elif position in self._forward:
-                    lost = [b for b in self._layers[position].bottoms if self._last_writer[self._store.blobs[b]] >= position]
+                    lost = [
+                        b for b in self._layers[position].bottoms if self._last_writer[self._store.blobs[b]] >= position
+                    ]
                     self._overwritten[position] = {name: Memory(name, memories[name].array.copy()) for name in lost}
                     run_into(self._forward[position], memories, arrays)
                 if observer:
@@ -110,7 +121,9 @@ class Stages:
             named[diff_name(name)].reshape(memories[name].array.shape)
         if position not in self._backward:
             lowering = partial(lower_backward, compiler.net, compiler.parameters, position, self.needs[position])
-            self._backward[position] = Variants(compiler, self._store.arrays, [*map(data_name, read), *map(diff_name, layer.tops)], lowering)
+            self._backward[position] = Variants(
+                compiler, self._store.arrays, [*map(data_name, read), *map(diff_name, layer.tops)], lowering
+            )
         return self._backward[position], named
 
     def backward(self, positions: range, memories: Memories, arrays: Arrays, observer: Observer | None = None) -> None:

@@ -19,6 +19,7 @@ from demitasse.support.sizes import hints
 class Store:
     def __init__(self, net: NetDefinition, generator: np.random.Generator) -> None:
         self.net, self.table, self._generator = net, Parameters(), generator
+        self._data_seed = int(generator.integers(2**63))  # one for all, so that paired databases shuffle alike
         self.blobs: dict[str, Memory] = {}
         self.diffs: dict[str, Memory] = {}
         self.parameters: dict[str, Memory] = {}
@@ -26,7 +27,9 @@ class Store:
         # By the names that programs know them by: parameters, their diffs, solver history, and what layers carry over.
         self.arrays: dict[str, Array] = initial_state({}, (), int(generator.integers(2**23)))
         self.carried: dict[str, None] = {}  # those that a forward pass reads and may change
-        self.loss_weights = {t: w for layer in net.layers for t, w in zip(layer.tops, layer.loss_weights, strict=False) if w}
+        self.loss_weights = {
+            t: w for layer in net.layers for t, w in zip(layer.tops, layer.loss_weights, strict=False) if w
+        }
         for position, layer in enumerate(net.layers):
             for top in layer.tops:
                 # The branches of an inserted Split are one memory, with a diff each.
@@ -47,8 +50,10 @@ class Store:
         if layer.proto.type == "HDF5Output":
             return SinkHost(layer, bottoms)
         if layer.proto.type != "Python":
-            return SourceHost(layer, tops, int(self._generator.integers(2**63)))
-        host = PythonHost(layer, *([Blob(self.blobs[n], self.diffs[n]) for n in names] for names in (layer.bottoms, layer.tops)))
+            return SourceHost(layer, tops, self._data_seed)
+        host = PythonHost(
+            layer, *([Blob(self.blobs[n], self.diffs[n]) for n in names] for names in (layer.bottoms, layer.tops))
+        )
         for index, blob in enumerate(host.blobs):
             key = self.table.declare(position, layer.proto, index, blob.shape, 0.0).key
             blob._memory = self.parameters.setdefault(key, blob._memory)
@@ -61,7 +66,9 @@ class Store:
             trace = Trace(self.net, self.table, {name: self.blobs[name].array.shape for name in layer.bottoms})
             for name, top in zip(layer.tops, trace.add(position), strict=True):
                 self.blobs[name].reshape(hints(top.shape))
-            self.carried.update({name: None for name, source in trace.effects.sources.items() if isinstance(source.op, ops.State)})
+            self.carried.update(
+                {name: None for name, source in trace.effects.sources.items() if isinstance(source.op, ops.State)}
+            )
 
     def reshape(self) -> None:
         """Have every blob follow the inputs' shapes."""
@@ -80,7 +87,13 @@ class Store:
                 self.arrays[key] = self.parameters[key].array
                 self.arrays[key][...] = loaded.get(key, self.arrays[key])
             else:
-                self.share(key, Memory(key, loaded[key].reshape(parameter.shape) if key in loaded else parameter.initial(self._generator)))
+                self.share(
+                    key,
+                    Memory(
+                        key,
+                        loaded[key].reshape(parameter.shape) if key in loaded else parameter.initial(self._generator),
+                    ),
+                )
 
     def share(self, key: str, memory: Memory) -> None:
         for host in self.hosts.values():

@@ -31,7 +31,9 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.device[:1] not in ([], ["CPU"]):
         raise Error(f"cannot use {' '.join(arguments.device)}: this demitasse runs on the CPU only")
     if len(arguments.blobs) != len(set(arguments.databases)):
-        raise Error(f"there are {len(arguments.blobs)} blobs but {len(set(arguments.databases))} databases; give one each")
+        raise Error(
+            f"there are {len(arguments.blobs)} blobs but {len(set(arguments.databases))} databases; give one each"
+        )
     net = Net(arguments.net, TEST)
     load_all_weights(net, arguments.weights)
     counts = [0] * len(arguments.blobs)

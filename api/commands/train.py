@@ -73,10 +73,20 @@ def _progress_bar(solver: Solver) -> Iterator[None]:
     routine = re.compile(r"Iteration \d+( \(|, lr = )|\s+Train net output")
     console.addFilter(lambda record: not routine.match(record.getMessage()))
     console.setFormatter(logging.Formatter())
-    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "{task.description}", progress.TimeRemainingColumn(), "left")
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        "{task.description}",
+        progress.TimeRemainingColumn(),
+        "left",
+    )
     with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as display:
         task = display.add_task("compiling", total=solver.param.max_iter, completed=solver.iter)
-        solver.on_step.append(lambda at: display.update(task, completed=at.iteration, description=f"loss {at.loss:<9.4g} rate {at.rate:<9.3g}"))
+        solver.on_step.append(
+            lambda at: display.update(
+                task, completed=at.iteration, description=f"loss {at.loss:<9.4g} rate {at.rate:<9.3g}"
+            )
+        )
         yield
 
 

@@ -38,7 +38,9 @@ def contraction(writer: Writer) -> Launch:
 
     # A task's sums take a third of the cache. Shallow products mostly write, so their rows are the longest allowed.
     room = target.l2_bytes // 12
-    most_columns = _MOST_COLUMNS if hint(depth) <= _DEPTH or hint(rows) * _MOST_COLUMNS <= room else int(room**0.5) * 5 // 4
+    most_columns = (
+        _MOST_COLUMNS if hint(depth) <= _DEPTH or hint(rows) * _MOST_COLUMNS <= room else int(room**0.5) * 5 // 4
+    )
     most_panels = max(min(min(most_columns, _MOST_COLUMNS) // width, hint(panels)), 1)
     most_tiles = max(min(room // (most_panels * width), _MOST_COLUMNS) // tile.rows, 1)
     busy = minimum(writer.tasks_worth(groups * depth * rows * columns // (2 * target.lanes)), writer.threads)

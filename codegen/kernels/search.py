@@ -24,4 +24,6 @@ def scatter_add(writer: Writer) -> Launch:
     for name, value in (("x", x), ("indices", indices), ("y", writer.anchor)):
         writer.arguments.pointer(name, writer.layouts[value])
     writer.arguments.add(count=x.shape[0], rows=rows, columns=columns)
-    return Launch("scatter_add", "scatter add", writer.share(rows, (x.count + rows * columns) // writer.target.lanes), {})
+    return Launch(
+        "scatter_add", "scatter add", writer.share(rows, (x.count + rows * columns) // writer.target.lanes), {}
+    )

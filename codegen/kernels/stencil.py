@@ -59,7 +59,9 @@ def _by_pixel(writer: Writer, template: str, algorithm: str, windows: tuple[Wind
         "whole_vectors": isinstance(channels, int) and channels % writer.target.lanes == 0,
     }
     cycles = writer.anchor.count * 3 * windows[0].size * windows[1].size // writer.target.lanes
-    return Launch(template, f"{algorithm} {windows[0].size}x{windows[1].size}", writer.share(batch * height, cycles), variables)
+    return Launch(
+        template, f"{algorithm} {windows[0].size}x{windows[1].size}", writer.share(batch * height, cycles), variables
+    )
 
 
 def arg_max(writer: Writer) -> Launch:

@@ -50,7 +50,9 @@ def _sequence(layer: Layer, x: Value, cont: Value, extras: tuple[Value, ...], ga
         share = linear(static, layer.parameter((gates * width, static.shape[1]), p.weight_filler))
         drives = [drive + share for drive in drives]
     if exposed:  # Caffe passes no gradient through these, in or out
-        hidden = [as_matrix(layer.conform(stop(h), (1, streams, width), "the hidden state"), 2) for h in extras[-exposed:]]
+        hidden = [
+            as_matrix(layer.conform(stop(h), (1, streams, width), "the hidden state"), 2) for h in extras[-exposed:]
+        ]
     else:
         hidden = [layer.state(name, (streams, width)) for name in names]
     return _Sequence(layer, width, drives, continues, hidden)

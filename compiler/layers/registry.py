@@ -28,7 +28,9 @@ class LayerType:
 LAYER_TYPES: dict[str, LayerType] = {}
 
 
-def layer_type(name: str, tops: range = range(1, 2), shares_memory: bool = False, is_loss: bool = False) -> Callable[[_Lower], _Lower]:
+def layer_type(
+    name: str, tops: range = range(1, 2), shares_memory: bool = False, is_loss: bool = False
+) -> Callable[[_Lower], _Lower]:
     """Register `function(layer, *bottoms)`, whose signature says how many bottoms the type takes.
 
     It returns every top that it can make; those that the prototxt does not name cost nothing.

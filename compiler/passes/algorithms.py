@@ -68,7 +68,9 @@ class _Chooser:
             if isinstance(a.shape[0], int) and a.shape[0] < hint(b.shape[1]):
                 return build.transpose(self.product(filters, a, (), 1), (1, 0))
         match a:
-            case Value(ops.Reshape(), (x,)) if x.rank > 2 and x.shape[0] == a.shape[0] and x.inputs and self.is_static(b):
+            case Value(ops.Reshape(), (x,)) if (
+                x.rank > 2 and x.shape[0] == a.shape[0] and x.inputs and self.is_static(b)
+            ):
                 if all(isinstance(size, int) for size in x.shape[1:]):
                     # Flattened images: read them as they lie, channels last, and reorder the weights instead.
                     a = build.as_matrix(build.move_axis(x, 1, x.rank - 1), 1)

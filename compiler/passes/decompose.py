@@ -84,7 +84,9 @@ def conv_filters(x: Value, g: Value, op: ops.ConvFilters) -> Value:
         return reshape(reduce("sum", terms, (0, *range(2, 2 + rank))), shape)
     outputs, patches = filter_terms(x, g, op)
     depth = outputs.rank - 1
-    terms = build.aligned(outputs, 0, patches.rank + 1) * reshape(patches, (*patches.shape[:depth], 1, *patches.shape[depth:]))
+    terms = build.aligned(outputs, 0, patches.rank + 1) * reshape(
+        patches, (*patches.shape[:depth], 1, *patches.shape[depth:])
+    )
     sums = reshape(reduce("sum", terms, range(1, depth)), (shape[0], *shape[2:], shape[1]))
     return build.move_axis(sums, rank + 1, 1)
 

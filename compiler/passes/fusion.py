@@ -96,10 +96,7 @@ class _Fusion:
         if not direct:
             return False
         kernel = max(direct, key=self.order.__getitem__)
-        if (
-            isinstance(kernel.anchor and kernel.anchor.op, _Unhooked)
-            or len(kernel.epilogue) >= _MOST_FUSED
-        ):
+        if isinstance(kernel.anchor and kernel.anchor.op, _Unhooked) or len(kernel.epilogue) >= _MOST_FUSED:
             return False
         if not self.along_channels(kernel.anchor, region, stored=True):
             return False

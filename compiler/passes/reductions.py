@@ -45,7 +45,9 @@ def split_reduction(value: Value, rewriting: Rewriting) -> Value | None:
         return None
     if value.op.axes[0] > 0 and hint(x.count) < _CACHED * 2:
         return None
-    while outer < len(value.op.axes) - 1 and hint(x.count) > _CACHED * math.prod(hints(x.shape[a] for a in value.op.axes[:outer])):
+    while outer < len(value.op.axes) - 1 and hint(x.count) > _CACHED * math.prod(
+        hints(x.shape[a] for a in value.op.axes[:outer])
+    ):
         outer += 1
     partial = build.reduce(value.op.function, x, value.op.axes[outer:])
     return build.reduce(value.op.function, partial, value.op.axes[:outer])
