@@ -40,8 +40,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _convert(arguments: argparse.Namespace, entry: tuple[str, int]) -> _Converted:
+    import numpy as np
+
     from demitasse.protos.datum import encode_datum, encode_file_datum
-    from demitasse.runtime.data.images import encode_image, encoding_named, read_image
+    from demitasse.runtime.data.images import decode_image, encode_image, encoding_named, read_image
     from demitasse.runtime.data.source import naming
 
     path, label = arguments.root + entry[0], entry[1]
@@ -57,7 +59,10 @@ def _convert(arguments: argparse.Namespace, entry: tuple[str, int]) -> _Converte
     wanted = arguments.encode_type or own
     with naming(path):
         if not arguments.resize and own.lower() in (wanted.lower(), encoding_named(wanted).lower()):
-            return encode_file_datum(read_bytes(path), label), image.shape
+            # Compressing again loses detail, so it is done only for the sake of what was asked.
+            file = read_bytes(path)
+            if not (arguments.gray or arguments.encode_type) or np.array_equal(decode_image(file, None), image):
+                return encode_file_datum(file, label), image.shape
         return encode_file_datum(encode_image(image, wanted), label), image.shape
 
 

@@ -116,21 +116,18 @@ class _LevelDb(_Backend):
         self.failure = plyvel.Error
         try:
             # Not every build of LevelDB can read Snappy, and pixels gain little from it.
-            self.handle = plyvel.DB(
-                os.fsencode(path), create_if_missing=new, max_open_files=100, block_size=65536, compression=None
-            )
+            self.handle = plyvel.DB(os.fsencode(path), create_if_missing=new, max_open_files=100, compression=None)
         except plyvel.Error as error:
             hint = "; only one program at a time can have a LevelDB open" if "lock " in _reason(error) else ""
             raise Error(f"cannot open it: {_reason(error)}{hint}") from None
 
     def read(self, start: bytes, count: int) -> tuple[list[Any], bytes | None]:
-        with self.handle.iterator(start=start, verify_checksums=True, fill_cache=False) as items:
-            values = [value for _, value in islice(items, count)]
-            return values, next(items, (None,))[0]
+        # Iterators get no name: one that a traceback keeps beyond the database's closing makes plyvel complain.
+        items = list(islice(self.handle.iterator(start=start, verify_checksums=True), count + 1))
+        return [value for _, value in items[:count]], items[count][0] if len(items) > count else None
 
     def keys(self, start: bytes, count: int | None) -> list[bytes]:
-        with self.handle.iterator(start=start, include_value=False, verify_checksums=True, fill_cache=False) as keys:
-            return list(islice(keys, count))
+        return list(islice(self.handle.iterator(start=start, include_value=False, verify_checksums=True), count))
 
     def get(self, keys: Sequence[bytes]) -> list[Any]:
         return [self.handle.get(key, verify_checksums=True) for key in keys]

@@ -23,9 +23,9 @@ def read_lines(path: str) -> list[tuple[int, str]]:
 def read_image_list(path: str) -> list[tuple[str, int]]:
     """Each image's file and label. As in Caffe, a list of nothing but files labels them 0."""
     lines = read_lines(path)
-    found = [_LABELLED.fullmatch(line) for _, line in lines]
-    if not any(found) and not re.search(r"\s[-+.\de]+$", lines[0][1]):
+    if all(len(line.split()) == 1 for _, line in lines):
         return [(line, 0) for _, line in lines]
+    found = [_LABELLED.fullmatch(line) for _, line in lines]
     for (number, line), match in zip(lines, found, strict=True):
         if not match or not -(2**31) <= int(match[2]) < 2**31:
             raise Error(

@@ -32,12 +32,17 @@ class _Window(NamedTuple):
 def _read_windows(path: str, root: str) -> list[_Window]:
     """For each image: `# index`, its file on a line, channels, height, width, a count, and that many windows."""
     lines = read_lines(path)
-    words = ((index, word) for index, (_, line) in enumerate(lines) for word in line.replace("#", "# ", 1).split())
-    at = 0
+    # Caffe splits at every blank. Here a file's name may also hold some, if it has its line to itself.
+    words = (
+        (number, word)
+        for number, line in lines
+        for word in (line.split() if line[-1].isdecimal() or line[0] == "#" else [line])
+    )
+    number = 0
 
     def take() -> str:
-        nonlocal at
-        at, word = next(words, (at, ""))
+        nonlocal number
+        number, word = next(words, (number, ""))
         return word
 
     windows = []
@@ -45,17 +50,14 @@ def _read_windows(path: str, root: str) -> list[_Window]:
         while mark := take():
             if mark != "#" or not take().isdecimal():
                 raise ValueError
-            name, name_at = take(), at
-            word = take()
-            while word and at == name_at and not word.isdecimal():  # a name with blanks
-                name, word = lines[at][1], take()
-            *_, count = int(word), int(take()), int(take()), int(take())
+            image = root + take()
+            *_, count = (int(take()) for _ in range(4))
             for _ in range(count):
                 label, overlap, box = int(take()), float(_single(take())), tuple(int(take()) for _ in range(4))
-                windows.append(_Window(root + name, lines[at][0], label, overlap, box))
+                windows.append(_Window(image, number, label, overlap, box))
     except ValueError:
         raise Error(
-            f"{path}:{lines[at][0]}: it is cut short or malformed at {quoted(lines[at][1])}; each image has "
+            f"{path}:{number}: it is cut short or malformed at {quoted(dict(lines)[number])}; each image has "
             '"# index", a file, channels, height, width, a count and that many of "label overlap x1 y1 x2 y2"'
         ) from None
     return windows
