@@ -211,9 +211,13 @@ class Database:
 
     def get(self, keys: Sequence[bytes]) -> list[Any]:
         try:
-            return self._backend.get(keys)
+            values = self._backend.get(keys)
         except self._backend.failure as error:
             raise self._damaged(min(keys), error) from None
+        for key, value in zip(keys, values, strict=True):
+            if value is None:
+                raise Error(f"{self.record_name(key)}: it cannot be found; the database is damaged or has changed")
+        return values
 
     def items(self) -> Iterator[tuple[bytes, Any]]:
         start: bytes | None = b""

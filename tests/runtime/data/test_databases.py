@@ -120,6 +120,14 @@ def test_a_truncated_lmdb(size, source, write_database):
         source("Data", settings())
 
 
+def test_a_key_damaged_out_of_order(source, write_database):
+    write_database(numbered(20))
+    file = Path("db/data.mdb")
+    file.write_bytes(file.read_bytes().replace(b"k0003", b"z0003"))
+    with pytest.raises(Error, match="cannot be found; the database is damaged"):
+        source("Data", settings(size=20, more="shuffle: true")).next()
+
+
 def test_a_flipped_bit_in_a_leveldb_table(source, write_database):
     pytest.importorskip("plyvel")
     write_database(np.random.default_rng(0).integers(0, 256, (20, 3, 64, 64), np.uint8), "LEVELDB")
