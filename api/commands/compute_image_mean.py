@@ -10,7 +10,7 @@ It prints the mean of each channel.
 import argparse
 import os
 
-from demitasse.commands.databases import add_backend_option, tell
+from demitasse.commands.databases import add_backend_option
 from demitasse.commands.shared import showing_progress
 from demitasse.support.errors import Error
 from demitasse.support.files import refuse_overwriting, replacing
@@ -31,6 +31,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from demitasse.protos.schema import message_class
     from demitasse.runtime.data.databases import Database
     from demitasse.runtime.data.transform import record_values
+    from demitasse.runtime.log import log
 
     count, total = 0, np.zeros((0, 0, 0))  # in single precision, sums of more than 65,000 pixels would be rounded
     with closing(Database(arguments.database, arguments.backend)) as database, showing_progress("Averaging"):
@@ -47,12 +48,12 @@ def execute(arguments: argparse.Namespace) -> None:
                 raise Error(f"{database.record_name(key)}: {error}") from None
             total += values
             count += 1
-    tell(f"Processed {count} files.")
+    log.info(f"Processed {count} files.")
     mean = total / count
     if arguments.output:
         sizes = dict(zip(("num", "channels", "height", "width"), (1, *mean.shape), strict=True))
         with replacing(arguments.output) as file:
             file.write(message_class("caffe.BlobProto")(data=mean.ravel().tolist(), **sizes).SerializeToString())
-    tell(f"Number of channels: {len(mean)}")
+    log.info(f"Number of channels: {len(mean)}")
     for channel, plane in enumerate(mean):
-        tell(f"mean_value channel [{channel}]: {plane.mean():g}")
+        log.info(f"mean_value channel [{channel}]: {plane.mean():g}")

@@ -9,7 +9,7 @@ That writes cifar10_train_lmdb and cifar10_test_lmdb in examples/cifar10.
 import argparse
 import os
 
-from demitasse.commands.databases import BACKENDS, tell
+from demitasse.commands.databases import BACKENDS
 
 _FILES = {"train": [f"data_batch_{number}.bin" for number in range(1, 6)], "test": ["test_batch.bin"]}
 
@@ -23,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from demitasse.runtime.data.databases import refuse_existing
     from demitasse.runtime.data.datasets import read_cifar, write_dataset
+    from demitasse.runtime.log import log
 
     datasets = {}
     for part, names in _FILES.items():  # check both before writing either
@@ -30,4 +31,4 @@ def execute(arguments: argparse.Namespace) -> None:
         refuse_existing(path)
         datasets[path] = read_cifar([os.path.join(arguments.input, name) for name in names], 10)
     for path, dataset in datasets.items():
-        tell(write_dataset(dataset, path, arguments.backend, 5))
+        log.info(write_dataset(dataset, path, arguments.backend, 5))

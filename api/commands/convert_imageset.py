@@ -13,7 +13,7 @@ import random
 from collections.abc import Iterator
 from functools import partial
 
-from demitasse.commands.databases import add_backend_option, tell
+from demitasse.commands.databases import add_backend_option
 from demitasse.commands.shared import showing_progress
 from demitasse.support.errors import Error
 from demitasse.support.files import read_bytes
@@ -81,6 +81,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from demitasse.runtime.data.databases import new_database
     from demitasse.runtime.data.images import encoding_named
     from demitasse.runtime.data.lists import read_image_list
+    from demitasse.runtime.log import log
 
     height, width, arguments.resize = arguments.resize_height, arguments.resize_width, None
     if (height > 0) != (width > 0):
@@ -96,10 +97,10 @@ def execute(arguments: argparse.Namespace) -> None:
         random.Random(arguments.seed).shuffle(entries)
     count, first_shape = 0, None
     with new_database(arguments.database, arguments.backend) as database, showing_progress("Converting") as progress:
-        tell(f"A total of {len(entries)} images.")
+        log.info(f"A total of {len(entries)} images.")
         for index, converted in enumerate(_convert_all(arguments, entries)):
             if isinstance(converted, Error):
-                tell(f"Left out {converted}")
+                log.warning(f"Left out {converted}")
                 continue
             (record, shape), name = converted, entries[index][0]
             first_shape = first_shape or shape
@@ -113,4 +114,4 @@ def execute(arguments: argparse.Namespace) -> None:
         if not count:
             hint = "" if arguments.root.endswith(os.sep) else f"; should the root end with {os.sep}?"
             raise Error(f"{arguments.list}: none of its images can be read{hint}")
-    tell(f"Processed {count} files." + (f" Left out {len(entries) - count}." if count < len(entries) else ""))
+    log.info(f"Processed {count} files." + (f" Left out {len(entries) - count}." if count < len(entries) else ""))

@@ -1,15 +1,9 @@
 """What the commands that read or write databases share."""
 
 import argparse
-import sys
 
 BACKENDS = ("lmdb", "leveldb")
 
 
 def add_backend_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", type=str.lower, choices=BACKENDS, default="lmdb", help="default: lmdb")
-
-
-def tell(message: str) -> None:
-    """Caffe's tools report on stderr."""
-    print(message, file=sys.stderr)

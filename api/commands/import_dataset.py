@@ -10,7 +10,7 @@ Files may be gzipped. `mnist` reads any pair of idx files, such as Fashion-MNIST
 
 import argparse
 
-from demitasse.commands.databases import add_backend_option, tell
+from demitasse.commands.databases import add_backend_option
 from demitasse.support.errors import Error
 
 
@@ -23,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from demitasse.runtime.data.datasets import read_cifar, read_mnist, write_dataset
+    from demitasse.runtime.log import log
 
     if arguments.format != "mnist":
         dataset, digits = read_cifar(arguments.files, int(arguments.format.removeprefix("cifar"))), 5
@@ -30,4 +31,4 @@ def execute(arguments: argparse.Namespace) -> None:
         dataset, digits = read_mnist(*arguments.files), 8
     else:
         raise Error("mnist takes three paths: the images, their labels and the database to make")
-    tell(write_dataset(dataset, arguments.database, arguments.backend, digits))
+    log.info(write_dataset(dataset, arguments.database, arguments.backend, digits))
