@@ -13,7 +13,7 @@ import random
 from collections.abc import Iterator
 from functools import partial
 
-from demitasse.commands.databases import add_backend_option, tell
+from demitasse.commands.databases import add_backend_option
 from demitasse.commands.shared import showing_progress
 from demitasse.support.errors import Error
 from demitasse.support.files import read_bytes
@@ -40,8 +40,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _convert(arguments: argparse.Namespace, entry: tuple[str, int]) -> _Converted:
+    import numpy as np
+
     from demitasse.protos.datum import encode_datum, encode_file_datum
-    from demitasse.runtime.data.images import encode_image, encoding_named, read_image
+    from demitasse.runtime.data.images import decode_image, encode_image, encoding_named, read_image
     from demitasse.runtime.data.source import naming
 
     path, label = arguments.root + entry[0], entry[1]
@@ -57,7 +59,10 @@ def _convert(arguments: argparse.Namespace, entry: tuple[str, int]) -> _Converte
     wanted = arguments.encode_type or own
     with naming(path):
         if not arguments.resize and own.lower() in (wanted.lower(), encoding_named(wanted).lower()):
-            return encode_file_datum(read_bytes(path), label), image.shape
+            # Compressing again loses detail, so it is done only for the sake of what was asked.
+            file = read_bytes(path)
+            if not (arguments.gray or arguments.encode_type) or np.array_equal(decode_image(file, None), image):
+                return encode_file_datum(file, label), image.shape
         return encode_file_datum(encode_image(image, wanted), label), image.shape
 
 
@@ -76,6 +81,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from demitasse.runtime.data.databases import new_database
     from demitasse.runtime.data.images import encoding_named
     from demitasse.runtime.data.lists import read_image_list
+    from demitasse.runtime.log import log
 
     height, width, arguments.resize = arguments.resize_height, arguments.resize_width, None
     if (height > 0) != (width > 0):
@@ -91,10 +97,10 @@ def execute(arguments: argparse.Namespace) -> None:
         random.Random(arguments.seed).shuffle(entries)
     count, first_shape = 0, None
     with new_database(arguments.database, arguments.backend) as database, showing_progress("Converting") as progress:
-        tell(f"A total of {len(entries)} images.")
+        log.info(f"A total of {len(entries)} images.")
         for index, converted in enumerate(_convert_all(arguments, entries)):
             if isinstance(converted, Error):
-                tell(f"Left out {converted}")
+                log.warning(f"Left out {converted}")
                 continue
             (record, shape), name = converted, entries[index][0]
             first_shape = first_shape or shape
@@ -108,4 +114,4 @@ def execute(arguments: argparse.Namespace) -> None:
         if not count:
             hint = "" if arguments.root.endswith(os.sep) else f"; should the root end with {os.sep}?"
             raise Error(f"{arguments.list}: none of its images can be read{hint}")
-    tell(f"Processed {count} files." + (f" Left out {len(entries) - count}." if count < len(entries) else ""))
+    log.info(f"Processed {count} files." + (f" Left out {len(entries) - count}." if count < len(entries) else ""))
