@@ -107,14 +107,14 @@ def _compute(value: Value, inputs: list[Array], size: Bindings) -> Any:
         case ops.Surrogate():
             return x
         case ops.ConvFilters(windows, groups):
-            axes = [0, *range(2, x.ndim)]
+            axes = (0, *range(2, x.ndim))
             parts = zip(np.split(inputs[1], groups, 1), np.split(_unfold(x, windows), groups, 1), strict=True)
             return np.concatenate([np.tensordot(gradient, patches, (axes, axes)) for gradient, patches in parts])
         case tuned.ArgMax(windows):
             return _unfold(x, windows, -np.inf).reshape(*shape, -1).argmax(-1)
         case tuned.Spread(windows, function):
             taps = np.arange(windows[0].size * windows[1].size).reshape(windows[0].size, -1)
-            shares = {
+            shares: dict[str, Callable[[], Any]] = {
                 "sum": lambda: np.ones(taps.shape),
                 "max": lambda: inputs[1][..., None, None] == taps,
                 "dot": lambda: np.moveaxis(inputs[1][0], -1, 0)[:, None, None],
@@ -167,7 +167,7 @@ def _deconv(x: Array, filters: Array, windows: tuple[ops.Window, ...], groups: i
     return _fold(patches, windows, shape)
 
 
-def _neighbour_sum(x: Array, span: int) -> Array:
+def _neighbour_sum(x: Array, span: int) -> Any:
     return np.moveaxis(_unfold(np.moveaxis(x, 1, -1), (ops.Window(span, 1, span // 2, span // 2),)).sum(-1), -1, 1)
 
 

@@ -86,7 +86,8 @@ class Solver(SolverLoop):
             tempfile.TemporaryFile(dir=os.path.dirname(self._prefix) or ".").close()
         except OSError as error:
             raise Error(
-                f"cannot write snapshots to {self._prefix}_iter_*: {error.strerror}; create that folder, or change snapshot_prefix"
+                f"cannot write snapshots to {self._prefix}_iter_*: {error.strerror}; "
+                "create that folder, or change snapshot_prefix"
             ) from None
 
     def _fine_tune(self, files: Sequence[StrPath]) -> None:
@@ -153,7 +154,7 @@ class Solver(SolverLoop):
     def _take_batches(self) -> bool:
         if self._batches is not None:
             self._taken = list(islice(self._batches, self.param.iter_size))
-            return len(self._taken) == self.param.iter_size
+            return len(self._taken) == int(self.param.iter_size)
         self._taken = []
         return True
 
@@ -199,7 +200,8 @@ class Solver(SolverLoop):
         limit = self.param.clip_gradients
         if limit >= 0 and (norm := float(self._arrays.get(NORM, 0))) > limit:
             log.info(
-                f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) by scale factor {limit / norm:g}"
+                f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) "
+                f"by scale factor {limit / norm:g}"
             )
 
     def apply_update(self) -> None:
@@ -234,7 +236,8 @@ class Solver(SolverLoop):
         for key in self.net._store.parameters:
             if not np.isfinite(self._arrays[key]).all():
                 raise Error(
-                    f"parameter {quoted(key)} is no longer finite after {self.iter} iterations, so no snapshot is written; try a lower base_lr"
+                    f"parameter {quoted(key)} is no longer finite after {self.iter} iterations, "
+                    "so no snapshot is written; try a lower base_lr"
                 )
         hdf5 = enum_name(self.param, "snapshot_format") == "HDF5"
         model, state = (

@@ -18,13 +18,11 @@ def comma_list(text: str) -> list[str]:
 
 
 def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add, folder = parser.add_argument, os.environ.get("GLOG_log_dir")  # noqa: SIM112
     add("--level", type=int, help="for include and exclude rules")
     add("--stage", type=comma_list, default=[], metavar="STAGE,...", help="for include and exclude rules")
     add("--gpu", metavar="ID", help="refused: this demitasse runs on the CPU only")
-    add(
-        "--log_dir", default=os.environ.get("GLOG_log_dir"), metavar="FOLDER", help="also write the log to a file there"
-    )  # noqa: SIM112
+    add("--log_dir", default=folder, metavar="FOLDER", help="also write the log to a file there")
     add("--logtostderr", action="store_true", help="write no log file")
     add("--alsologtostderr", action="store_true", help=argparse.SUPPRESS)
     add("--minloglevel", type=int, metavar="N", help="1 shows only warnings, 2 only errors")

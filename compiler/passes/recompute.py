@@ -13,11 +13,11 @@ def recompute(graph: Graph) -> Graph:
     depths: dict[Value, int] = {}  # of values that are stored in any case (0), and of the chains that follow them
     for value in graph:
         large = {needed for needed in value.inputs if needed.shape == value.shape}
-        if isinstance(value.op, ops.Source) or not all(isinstance(user.op, Map) for user in graph.users(value)):
+        users, depth = graph.users(value), depths.get(large.pop(), _LONGEST) if len(large) == 1 else _LONGEST
+        if isinstance(value.op, ops.Source) or not all(isinstance(user.op, Map) for user in users):
             depths[value] = 0
-        elif value.op in _CHEAP and len(large) == 1 and (depth := depths.get(large.pop(), _LONGEST)) < _LONGEST:
-            if all(user.shape == value.shape for user in graph.users(value)):
-                depths[value] = depth + 1
+        elif value.op in _CHEAP and depth < _LONGEST and all(user.shape == value.shape for user in users):
+            depths[value] = depth + 1
 
     def rule(value: Value, rewriting: Rewriting) -> Value | None:
         original = rewriting.visiting
