@@ -28,6 +28,7 @@ _ALGORITHMS: dict[type[Op], Callable[[Writer], Launch]] = {
     tuned.Spread: stencil.spread,
     tuned.Stencil: stencil.stencil,
     tuned.Winograd: winograd.winograd,
+    tuned.WinogradFilters: contraction.winograd_filters,
 }
 
 

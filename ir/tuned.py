@@ -10,6 +10,7 @@ from demitasse.ir.value import Op
 from demitasse.support.sizes import Shape, product
 
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
+FILTER_CHANNELS = 96  # inputs, and outputs, whose filters' Winograd gradients one task sums
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,23 @@ class Contraction(Op):
     def result(self, *shapes: Shape) -> Shape:
         rows, columns = (product(shape[1 + self.depth_axes :]) for shape in shapes)
         return (self.parts * shapes[0][0] * rows, columns, *(1,) * self.ones)
+
+
+@dataclass(frozen=True)
+class WinogradFilters(Tuned):
+    """`ConvFilters` in blocks of `block` pixels of the gradient, with the sums of `parts` of them left apart.
+
+    The result is (parts * channels * taps, outputs per group).
+    """
+
+    windows: tuple[Window, ...]
+    groups: int
+    tile: Tile
+    block: tuple[int, ...]
+    parts: int
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (self.parts * shapes[0][1] * product(w.size for w in self.windows), shapes[1][1] // self.groups)
 
 
 @dataclass(frozen=True)

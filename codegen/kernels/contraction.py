@@ -2,15 +2,17 @@
 
 from typing import Any
 
+from demitasse.codegen.cook_toom import arithmetic, transforms
 from demitasse.codegen.hooks import Hook
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
 from demitasse.ir.layout import coalesce
-from demitasse.support.sizes import Size, ceil_div, hint, maximum, minimum, product, round_up
+from demitasse.support.sizes import Shape, Size, ceil_div, hint, minimum, product, round_up
 
 _MOST_COLUMNS = 512  # in one task
 _DEPTH = 96  # terms packed at a time: their rows of one panel stay in the first-level cache
+_BLOCKS = 48  # Winograd blocks transformed at a time
 
 
 def _operand(writer: Writer, hook: Hook, depth_axes: int) -> dict[str, Any]:
@@ -28,22 +30,17 @@ def _operand(writer: Writer, hook: Hook, depth_axes: int) -> dict[str, Any]:
     return {"function": function, "depth": depth, "across": across}
 
 
-def contraction(writer: Writer) -> Launch:
-    op, (a, b), arguments, target = writer.anchor.op, writer.anchor.inputs, writer.arguments, writer.target
-    assert isinstance(op, tuned.Contraction)
-    tile, width = op.tile, op.tile.vectors * target.lanes
-    groups, depth = a.shape[0], product(a.shape[1 : 1 + op.depth_axes])
-    rows, columns = (product(operand.shape[1 + op.depth_axes :]) for operand in (a, b))
-    tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, width)
+def _share(
+    writer: Writer, op: tuned.Contraction | tuned.WinogradFilters, groups: Size, sizes: Shape, most: tuple[int, int]
+) -> tuple[Size, Size]:
+    """Cut (depth, rows, columns) into tasks of at `most` so many rows and columns, as the `share_slices` macro reads.
 
-    # A task's sums take a third of the cache. Shallow products mostly write, so their rows are the longest allowed.
-    room = target.l2_bytes // 12
-    most_columns = (
-        _MOST_COLUMNS if hint(depth) <= _DEPTH or hint(rows) * _MOST_COLUMNS <= room else int(room**0.5) * 5 // 4
-    )
-    most_panels = max(min(min(most_columns, _MOST_COLUMNS) // width, hint(panels)), 1)
-    most_tiles = max(min(room // (most_panels * width), _MOST_COLUMNS) // tile.rows, 1)
-    busy = minimum(writer.tasks_worth(groups * depth * rows * columns // (2 * target.lanes)), writer.threads)
+    Returns the number of tasks, and the floats that one's slices and sums take.
+    """
+    (depth, rows, columns), tile, lanes = sizes, op.tile, writer.target.lanes
+    tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.vectors * lanes)
+    most_tiles, most_panels = max(most[0] // tile.rows, 1), max(most[1] // (tile.vectors * lanes), 1)
+    busy = minimum(writer.tasks_worth(groups * product(sizes) // (2 * lanes)), writer.threads)
     share = ceil_div(busy, op.parts * groups)
     down, across = ceil_div(tiles, most_tiles), ceil_div(panels, most_panels)
     if hint(down) * hint(across) < 8 * hint(share):  # few enough that an odd one out would show
@@ -51,23 +48,69 @@ def contraction(writer: Writer) -> Launch:
             down = minimum(tiles, round_up(down, share))
         else:
             across = minimum(panels, round_up(across, share))
-
+    held = minimum(most_tiles, tiles) * tile.rows
     # Odd numbers of lines, so that successive rows fall in different cache sets, with room for a vector's overrun.
     row_pitch, column_pitch = (
-        round_up(floats + target.lanes, 2 * LINE_FLOATS) + LINE_FLOATS
-        for floats in (minimum(most_tiles, maximum(tiles, 1)) * tile.rows, most_panels * width)
+        round_up(floats + lanes - LINE_FLOATS, 2 * LINE_FLOATS) + LINE_FLOATS
+        for floats in (held, minimum(most_panels, panels) * tile.vectors * lanes)
     )
-    arguments.scratch(_DEPTH * (row_pitch + column_pitch) + minimum(most_tiles, tiles) * tile.rows * column_pitch)
-    arguments.add(groups=groups, parts=op.parts, depth=depth, rows=rows, columns=columns, tiles=tiles, panels=panels)
-    arguments.add(down=down, across=across, row_pitch=row_pitch, column_pitch=column_pitch)
+    writer.arguments.add(groups=groups, parts=op.parts, depth=depth, rows=rows, columns=columns, tiles=tiles)
+    writer.arguments.add(panels=panels, down=down, across=across, row_pitch=row_pitch, column_pitch=column_pitch)
+    slice_depth = _DEPTH if isinstance(op, tuned.Contraction) else _BLOCKS
+    return op.parts * groups * down * across, slice_depth * (row_pitch + column_pitch) + held * column_pitch
+
+
+def contraction(writer: Writer) -> Launch:
+    op, (a, b) = writer.anchor.op, writer.anchor.inputs
+    assert isinstance(op, tuned.Contraction)
+    depth = product(a.shape[1 : 1 + op.depth_axes])
+    rows, columns = (product(operand.shape[1 + op.depth_axes :]) for operand in (a, b))
+    # A task's sums take a third of the cache. Shallow products mostly write, so their rows are the longest allowed.
+    room = writer.target.l2_bytes // 12
+    long_rows = hint(depth) <= _DEPTH or hint(rows) * _MOST_COLUMNS <= room
+    most_columns = max(min(_MOST_COLUMNS if long_rows else int(room**0.5) * 5 // 4, _MOST_COLUMNS, hint(columns)), 1)
+    most = min(room // most_columns, _MOST_COLUMNS), min(most_columns + 3 * LINE_FLOATS, _MOST_COLUMNS)
+    tasks, floats = _share(writer, op, a.shape[0], (depth, rows, columns), most)
+    writer.arguments.scratch(floats)
     operands = [_operand(writer, hook, op.depth_axes) for hook in (writer.input, writer.second)]
     variables = {
         "input": operands[0]["function"],
         "second": operands[1]["function"],
-        "output": writer.output.function(arguments, [0, 1]),
+        "output": writer.output.function(writer.arguments, [0, 1]),
         "operands": operands,
-        "tile": tile,
+        "tile": op.tile,
         "most": _MOST_COLUMNS,
         "depth": _DEPTH,
     }
-    return Launch("contraction", f"packed product {tile}", op.parts * groups * down * across, variables)
+    return Launch("contraction", f"packed product {op.tile}", tasks, variables)
+
+
+def winograd_filters(writer: Writer) -> Launch:
+    op, (x, g), arguments = writer.anchor.op, writer.anchor.inputs, writer.arguments
+    assert isinstance(op, tuned.WinogradFilters)
+    taps = [window.size for window in op.windows]
+    matrices = list(map(transforms, op.block, taps))
+    spans = [len(matrix.input) for matrix in matrices]
+    down, across = map(ceil_div, g.shape[2:], op.block)
+    sizes = (x.shape[0] * down * across, x.shape[1] // op.groups, g.shape[1] // op.groups)
+    tasks, floats = _share(writer, op, op.groups, sizes, (tuned.FILTER_CHANNELS,) * 2)
+    point_floats = round_up(floats, 2 * LINE_FLOATS) + LINE_FLOATS
+    arguments.scratch(spans[0] * spans[1] * point_floats)
+    arguments.add(batch=x.shape[0], blocks_down=down, blocks_across=across, height=g.shape[2], width=g.shape[3])
+    arguments.add(in_height=x.shape[2], in_width=x.shape[3], top=op.windows[0].before, left=op.windows[1].before)
+    arguments.add(point_floats=point_floats)
+    variables = {
+        "input": writer.input.function(arguments, [0, 2, 3, 1]),
+        "second": writer.second.function(arguments, [0, 2, 3, 1]),
+        "output": writer.output.function(arguments, [0, 1]),
+        "forward": [arithmetic(matrix.input) for matrix in matrices],
+        "gradient": [arithmetic(matrix.output.T) for matrix in matrices],
+        "backward": [arithmetic(matrix.filter.T) for matrix in matrices],
+        "tile": op.tile,
+        "block": op.block,
+        "spans": spans,
+        "taps": taps,
+        "depth": _BLOCKS,
+    }
+    name = f"filters by winograd F({op.block[0]}x{op.block[1]},{taps[0]}x{taps[1]}) {op.tile}"
+    return Launch("winograd_filters", name, tasks, variables)

@@ -23,6 +23,16 @@ def _expected(value: Value) -> tuple[int, ...]:
     return tuple(max(size, 1) for size in (*hints(value.shape[:2]), *extents))
 
 
+def _suits_winograd(windows: tuple[ops.Window, ...]) -> bool:
+    return len(windows) == 2 and all(window.stride == window.dilation == 1 for window in windows)
+
+
+def _added(sums: Value, parts: int) -> Value:
+    """The total of partial sums that lie one above another."""
+    shape = (sums.shape[0] // parts, *sums.shape[1:])
+    return build.reshape(build.reduce("sum", build.reshape(sums, (parts, *shape)), (0,)), shape) if parts > 1 else sums
+
+
 @dataclass(frozen=True)
 class _Chooser:
     target: Target
@@ -82,20 +92,37 @@ class _Chooser:
         if op.groups == x.shape[1] == g.shape[1]:
             return decompose.conv_filters(x, g, op)
         outputs, channels, *taps = op.result(x.shape, g.shape)
+        if transformed := self.winograd_filters(x, g, op):
+            return transformed
         if set(taps) <= {1}:  # already as the filters lie, so their update can be fused
             return self.contraction(*decompose.filter_terms(x, g, op), x.rank - 1, len(taps))
         sums = self.contraction(*decompose.filter_terms(x, g, op), x.rank - 1)
         return build.move_axis(build.reshape(sums, (outputs, *taps, channels)), x.rank - 1, 1)
 
+    def winograd_filters(self, x: Value, g: Value, op: ops.ConvFilters) -> Value | None:
+        outputs, channels, *taps = hints(op.result(x.shape, g.shape))
+        result, each = _expected(g), outputs // op.groups
+        choice = _suits_winograd(op.windows) and costs.winograd_filters(
+            self.target, result, tuple(taps), channels, op.groups
+        )
+        pixels = math.prod(result) // outputs
+        direct = costs.contraction(self.target, each, pixels, channels * math.prod(taps), op.groups)
+        if not choice or not (self.force or choice.cycles < direct.cycles):
+            return None
+        parts = self.parts(pixels // math.prod(choice.block))
+        sums = _added(tuned.WinogradFilters(op.windows, op.groups, choice.tile, choice.block, parts)(x, g), parts)
+        by_group = build.transpose(build.reshape(sums, (op.groups, channels * math.prod(taps), each)), (0, 2, 1))
+        return build.reshape(by_group, (outputs, channels, *taps))
+
+    def parts(self, depth: int) -> int:
+        """A deep sum is cut so that each thread stays on its own images."""
+        return max(min(self.threads, depth // (1 if self.force else _DEEP)), 1)
+
     def contraction(self, a: Value, b: Value, depth_axes: int, ones: int = 0) -> Value:
         depth = hint(product(a.shape[1 : 1 + depth_axes]))
         rows, columns = (max(hint(product(y.shape[1 + depth_axes :])), 1) for y in (a, b))
-        # A deep sum is cut so that each thread stays on its own images.
-        parts = max(min(self.threads, depth // (1 if self.force else _DEEP)), 1)
-        tile = costs.direct(self.target, rows, max(depth, 1), columns, 1).tile
-        sums = tuned.Contraction(depth_axes, parts, tile, ones)(a, b)
-        shape = (sums.shape[0] // parts, *sums.shape[1:])
-        return build.reshape(build.reduce("sum", build.reshape(sums, (parts, *shape)), (0,)), shape)
+        parts, tile = self.parts(depth), costs.contraction(self.target, rows, max(depth, 1), columns).tile
+        return _added(tuned.Contraction(depth_axes, parts, tile, ones)(a, b), parts)
 
     def convolution(self, conv: Value) -> Value:
         op, (x, filters) = conv.op, conv.inputs
@@ -131,7 +158,7 @@ class _Chooser:
         op, (x, filters) = conv.op, conv.inputs
         assert isinstance(op, ops.Conv)
         outputs, channels, *sizes = hints(filters.shape)
-        if len(sizes) != 2 or any(w.stride > 1 or w.dilation > 1 for w in op.windows) or op.groups == outputs > 1:
+        if not _suits_winograd(op.windows) or op.groups == outputs > 1:
             return None
         choice = costs.winograd(self.target, _expected(conv), tuple(sizes), channels, op.groups, pool)
         if not choice or not (self.force or choice.cycles < (to_beat or self.direct_cycles(conv))):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from demitasse.codegen.targets import Target
-from demitasse.ir.tuned import DEPTH_STEP, Tile
+from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile
 
 # A core is taken to start two multiply-adds and two loads a cycle, each multiply-add lasting four. The other figures
 # were fitted to timings of single layers on Zen 3.
@@ -35,7 +35,7 @@ def _tiles(target: Target) -> Iterator[Tile]:
 
 
 @lru_cache(maxsize=4096)
-def _product(target: Target, rows: int, depth: int, columns: int, count: int) -> Choice:
+def _product(target: Target, rows: int, depth: int, columns: int, count: int, cached: bool = False) -> Choice:
     """The best tile for `count` matrix products, each with weights of its own."""
 
     def cycles(tile: Tile) -> float:
@@ -46,7 +46,7 @@ def _product(target: Target, rows: int, depth: int, columns: int, count: int) ->
         step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16
         panels = count * math.ceil(columns / width)
         compute = math.ceil(rows / tile.rows) * panels * (depth * step + _TILE_OVERHEAD + 2 * arithmetic)
-        fetch = panels * depth * width * 4 / _WEIGHT_BYTES_PER_CYCLE
+        fetch = 0 if cached else panels * depth * width * 4 / _WEIGHT_BYTES_PER_CYCLE
         return max(compute, fetch) + min(compute, fetch) / 3
 
     return min((Choice(cycles(tile), tile) for tile in _tiles(target)), key=lambda choice: choice.cycles)
@@ -56,21 +56,48 @@ def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int) -
     return _product(target, pixels, depth, outputs // groups, groups)
 
 
+def contraction(target: Target, rows: int, depth: int, columns: int, groups: int = 1) -> Choice:
+    product = _product(target, rows, depth, columns, groups, cached=True)
+    return Choice(product.cycles + groups * depth * (rows + columns) / target.lanes * _TRANSFORM_CYCLES, product.tile)
+
+
+def _blocks(
+    result: tuple[int, ...], sizes: tuple[int, ...], multiple: int
+) -> Iterator[tuple[tuple[int, ...], int, int]]:
+    """Each Winograd block that saves anything, its number of points, and how many cover the result."""
+    batch, _, *extents = result
+    lengths = [range(multiple, (MOST_POINTS + 1 - size if size > 1 else multiple) + 1, multiple) for size in sizes]
+    for block in itertools.product(*lengths):
+        if min((length for length, size in zip(block, sizes, strict=True) if size > 1), default=1) > 1:
+            points = math.prod(length + size - 1 for length, size in zip(block, sizes, strict=True))
+            yield block, points, batch * math.prod(-(-extent // n) for extent, n in zip(extents, block, strict=True))
+
+
 def winograd(
     target: Target, result: tuple[int, ...], sizes: tuple[int, ...], channels: int, groups: int, multiple: int
 ) -> Choice | None:
     """The best block, in multiples of `multiple`, for filters of these `sizes` over `channels` per group."""
-    batch, outputs, *extents = result
-    depth = math.ceil(channels / DEPTH_STEP) * DEPTH_STEP
-    vectors = groups * (math.ceil(channels / target.lanes) + math.ceil(outputs / groups / target.lanes))
+    depth, outputs = math.ceil(channels / DEPTH_STEP) * DEPTH_STEP, result[1] // groups
+    vectors = groups * (math.ceil(channels / target.lanes) + math.ceil(outputs / target.lanes))
     choices = []
-    lengths = [range(multiple, (MOST_POINTS + 1 - size if size > 1 else multiple) + 1, multiple) for size in sizes]
-    for block in itertools.product(*lengths):
-        points = math.prod(length + size - 1 for length, size in zip(block, sizes, strict=True))
-        blocks = batch * math.prod(math.ceil(extent / length) for extent, length in zip(extents, block, strict=True))
-        if min((length for length, size in zip(block, sizes, strict=True) if size > 1), default=1) > 1:
-            products = _product(target, blocks, depth, outputs // groups, groups * points)
-            choices.append(
-                Choice(products.cycles + blocks * points * vectors * _TRANSFORM_CYCLES, products.tile, block)
-            )
+    for block, points, blocks in _blocks(result, sizes, multiple):
+        products = _product(target, blocks, depth, outputs, groups * points)
+        choices.append(Choice(products.cycles + blocks * points * vectors * _TRANSFORM_CYCLES, products.tile, block))
+    return min(choices, key=lambda choice: choice.cycles, default=None)
+
+
+def winograd_filters(
+    target: Target, result: tuple[int, ...], sizes: tuple[int, ...], channels: int, groups: int
+) -> Choice | None:
+    """Likewise for the gradient of those filters. Each side is transformed again for each piece of the other."""
+    sides = (channels, result[1] // groups)
+    vectors = sum(
+        math.ceil(side / target.lanes) * math.ceil(other / FILTER_CHANNELS) for side, other in (sides, sides[::-1])
+    )
+    filters = channels * math.ceil(sides[1] / target.lanes)
+    choices = []
+    for block, points, blocks in _blocks(result, sizes, 1):
+        products = _product(target, channels, blocks, sides[1], groups * points, cached=True)
+        transforms = groups * points * (blocks * vectors + filters) * _TRANSFORM_CYCLES
+        choices.append(Choice(products.cycles + transforms, products.tile, block))
     return min(choices, key=lambda choice: choice.cycles, default=None)
