@@ -98,7 +98,7 @@ class Model:
     weights: dict  # each layer's list of arrays
 
     def compile(self, **options):
-        return demitasse.compile(self.prototxt, self.caffemodel, **options)
+        return demitasse.compile(self.prototxt, self.caffemodel if self.weights else None, **options)
 
     def expected(self, arrays, outputs=None):
         """What the float64 evaluator gives for the unoptimised graph."""
@@ -108,7 +108,9 @@ class Model:
             for slots in parameters.slots
             for key, array in zip(slots.keys, self.weights[slots.layer], strict=True)
         }
-        return evaluate(net.graph, named | arrays)
+        state = {value.op.name: np.zeros(value.shape) for value in net.graph if isinstance(value.op, ops.State)}
+        results = evaluate(net.graph, state | named | arrays)
+        return {name: result for name, result in results.items() if name not in state}
 
     def check(self, net, **arrays):
         assert_close(net(**arrays), self.expected(arrays))

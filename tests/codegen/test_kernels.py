@@ -1,0 +1,78 @@
+"""Each tuned template on each target, at sizes around the edges of its vectors, tiles and tasks."""
+
+import numpy as np
+import pytest
+
+import demitasse
+from helpers import conv, fully_connected, inputs, layer, model, normal, pool, use_target, write
+
+THREE = "kernel_size: 3 pad: 1"
+# A part of the algorithm's name, the channels that it reads, and the layers.
+KERNELS = {
+    "pointwise": ("direct", 19, layer("ReLU", "x", "a") + conv("a", "y", 67)),
+    "grouped": ("direct", 18, conv("x", "y", 34, "kernel_size: 3 stride: 2 pad: 1 group: 2")),
+    "winograd": ("winograd", 17, conv("x", "y", 35, THREE)),
+    "winograd pool": (
+        ", max pool",
+        5,
+        conv("x", "a", 32, "kernel_size: 5 pad: 2") + pool("a", "y", "kernel_size: 2 stride: 2"),
+    ),
+    "strided winograd": ("winograd", 3, conv("x", "y", 16, "kernel_size: 7 pad: 3 stride: 2")),
+    "depthwise": ("depthwise", 21, conv("x", "y", 21, THREE + " group: 21")),
+    "pool": ("max pool", 17, pool("x", "y", "kernel_size: 3 stride: 2 pad: 1")),
+    "lrn": ("channel window", 33, layer("LRN", settings="lrn_param { alpha: 1 }")),
+}
+
+
+@pytest.fixture(params=["x86-64", "x86-64-v3", "wide", "native"])
+def target(request, monkeypatch):
+    monkeypatch.setenv("DEMITASSE_TUNING", "force")
+    return use_target(request.param, monkeypatch)
+
+
+def runs(net, algorithm):
+    return any(algorithm in kernel.algorithm for kernel in net.memory.kernels)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_images(folder, target, name):
+    algorithm, channels, text = KERNELS[name]
+    files = model(folder, inputs(x=(1, channels, 12, 14)) + text)
+    fixed = name == "winograd pool"  # only a size known to be even lets the pooling fuse
+    files.compile(target=target, threads=3, dynamic=not fixed).save("net.plan")
+    sizes = [(12, 14)] * 3 if fixed else [(1, 1), (23, 25), *((1 + n % 7, n) for n in range(2, 19))]
+    nets = [demitasse.load("net.plan", threads=threads) for threads in (1, 2, 3, 7)]
+    assert runs(nets[0], algorithm)
+    for index, size in enumerate(sizes):
+        files.check(nets[index % 4], x=normal(1 + index % 3, channels, *size))
+
+
+@pytest.mark.parametrize(("batch", "algorithm"), [(1, "matvec"), (13, "matmul")])
+def test_products(folder, target, batch, algorithm):
+    files = model(folder, inputs(x=(batch, 1043)) + layer("ReLU", "x", "a") + fully_connected("a", "y", 273))
+    net = files.compile(target=target, threads=2, shapes={"x": (batch, 1043)})
+    assert runs(net, algorithm)
+    net.save("net.plan")
+    for each in (net, demitasse.load("net.plan", threads=7)):
+        for rows in (0, 1, 2, 7, 8, 9, 17, 300):
+            files.check(each, x=normal(rows, 1043))
+        files.check(each, x=-abs(normal(2, 1043)))
+
+
+FUNCTIONS = {"Exp": np.exp, "Log": np.log, "TanH": np.tanh, "Sigmoid": lambda x: 1 / (1 + np.exp(-x))}
+
+
+def test_functions_are_accurate_over_the_whole_range(folder, target):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 4001), np.linspace(0, 87, 4001), [np.inf, np.nan]])
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)
+    text = inputs(x=x.shape) + "".join(layer(kind, "x", kind) for kind in FUNCTIONS)
+    for kind, y in demitasse.compile(write("net.prototxt", text), target=target)(x).items():
+        with np.errstate(all="ignore"):
+            expected = FUNCTIONS[kind](x.astype(float)).astype(np.float32)
+        np.testing.assert_allclose(y, expected, rtol=1e-6, atol=2e-38, err_msg=kind)
+
+
+def test_long_sums_stay_accurate(folder, target):
+    x = np.full((1, 1_000_003), 0.1, np.float32)
+    net = demitasse.compile(write("net.prototxt", inputs(x=x.shape) + layer("Reduction")), target=target)
+    assert net(x)["y"] == pytest.approx(100_000.3, rel=2e-5)

@@ -1,0 +1,50 @@
+import pytest
+
+from demitasse.codegen.targets import TARGETS
+from demitasse.compiler.passes.algorithms import choose_algorithms
+from demitasse.ir import ops, tuned
+from helpers import assert_leaves_alone, given, graph, parameter, windows
+
+x = given("x", 1, 64, 56, 56)
+
+
+def conv(size, stride=1, groups=1, dilation=1):
+    filters = parameter("w", 64, 64 // groups, size, size)
+    return ops.Conv(windows(size, stride, size // 2, size // 2, dilation), groups)(x, filters)
+
+
+def product(rows):
+    return ops.Matmul()(given("rows", rows, 512), parameter("w", 512, 512))
+
+
+def chosen(value, target, tuning="auto"):
+    after = choose_algorithms(graph(y=value), target, 2, tuning)
+    after.verify()
+    return [each.op for each in after if isinstance(each.op, tuned.Tuned)]
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (conv(1), tuned.Gemm),
+        (conv(3), tuned.Winograd),
+        (conv(3, dilation=2), tuned.Gemm),
+        (conv(3, groups=64), tuned.Stencil),
+        (ops.Pool("max", windows(2, 2))(conv(3)), tuned.Winograd),
+        (ops.Pool("max", windows(3, 2))(x), tuned.Stencil),
+        (ops.LRN(5, 1, 0.75, 1)(x), tuned.ChannelSum),
+        (product(1), tuned.Gemv),
+        (product(64), tuned.Gemm),
+    ],
+)
+def test_choices(value, kind):
+    for target in TARGETS.values():
+        (op,) = chosen(value, target)
+        assert type(op) is kind
+        if tile := getattr(op, "tile", None):
+            assert (tile.rows + 1) * tile.vectors < target.registers
+        assert chosen(value, target, "off") == []
+
+
+def test_elementwise_work_is_left_alone():
+    assert_leaves_alone(lambda each: choose_algorithms(each, TARGETS["x86-64"]), graph(y=abs(x) + 1))
