@@ -1,8 +1,8 @@
 """The C source of the data layers' kernels."""
 
-from demitasse.codegen.emit import _templates
+from demitasse.codegen.emit import templates
 from demitasse.codegen.targets import Target
 
 
 def data_source(target: Target) -> str:
-    return _templates().get_template("data.j2").render(target=target)
+    return templates().get_template("data.j2").render(target=target)

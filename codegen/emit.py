@@ -16,10 +16,8 @@ from demitasse.ir.value import Op
 from demitasse.support.sizes import Size, minimum, product
 
 _ALGORITHMS: dict[type[Op], Callable[[Writer], Launch]] = {
-    ops.Nonzero: search.nonzero,
+    **search.ALGORITHMS,
     ops.Reduce: loops.reduction,
-    ops.ScatterAdd: search.scatter_add,
-    ops.TopK: search.top_k,
     tuned.ArgMax: stencil.arg_max,
     tuned.ChannelSum: stencil.channel_sum,
     tuned.Contraction: contraction.contraction,
@@ -41,7 +39,7 @@ class Emitted:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates" / "c"),
         undefined=jinja2.StrictUndefined,
@@ -58,7 +56,7 @@ def emit(writer: Writer) -> Emitted:
     kernel = writer.kernel
     launch = (_ALGORITHMS[type(kernel.anchor.op)] if kernel.anchor else loops.elementwise)(writer)
     source = (
-        _templates()
+        templates()
         .get_template(f"{launch.template}.j2")
         .render(
             {"input": None, "second": None, "output": None} | launch.variables,
@@ -72,4 +70,4 @@ def emit(writer: Writer) -> Emitted:
 
 @cache
 def runner_source() -> str:
-    return _templates().get_template("runner.j2").render()
+    return templates().get_template("runner.j2").render()

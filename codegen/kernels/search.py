@@ -1,6 +1,10 @@
 """Kernels whose data decides where they write: the largest values of each row, non-zeros, and sums by index."""
 
+from collections.abc import Callable
+
 from demitasse.codegen.kernels.writer import Launch, Writer
+from demitasse.ir import ops
+from demitasse.ir.value import Op
 
 
 def top_k(writer: Writer) -> Launch:
@@ -27,3 +31,10 @@ def scatter_add(writer: Writer) -> Launch:
     return Launch(
         "scatter_add", "scatter add", writer.share(rows, (x.count + rows * columns) // writer.target.lanes), {}
     )
+
+
+ALGORITHMS: dict[type[Op], Callable[[Writer], Launch]] = {
+    ops.Nonzero: nonzero,
+    ops.ScatterAdd: scatter_add,
+    ops.TopK: top_k,
+}
