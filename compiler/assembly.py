@@ -71,10 +71,8 @@ def assemble(
     steps: list[Step] = []
     counts = []
     for kernel, (emitted, pointers) in zip(schedule.kernels, launches, strict=True):
-        if kernel.anchor and isinstance(kernel.anchor.op, ops.Nonzero):
-            counts.append(
-                Count(str(kernel.anchor.op.count), len(steps), numbers[kernel.anchor], kernel.anchor.count - 1)
-            )
+        if kernel.anchor and (count := getattr(kernel.anchor.op, "count", None)):
+            counts.append(Count(str(count), len(steps), numbers[kernel.anchor], kernel.anchor.count - 1))
         origins = sorted({origin for value in kernel.members for origin in graph.origins[value]})
         steps.append(
             Step(
