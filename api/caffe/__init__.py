@@ -1,39 +1,63 @@
 """pycaffe's interface: `from demitasse import caffe`."""
 
-from demitasse.caffe.hosts import Layer
-from demitasse.caffe.memory import Blob
-from demitasse.caffe.net import TEST, TRAIN, Net
-from demitasse.caffe.settings import layer_type_list, set_device, set_mode_cpu, set_mode_gpu, set_random_seed
-from demitasse.caffe.solver import (
-    AdaDeltaSolver,
-    AdaGradSolver,
-    AdamSolver,
-    NesterovSolver,
-    RMSPropSolver,
-    SGDSolver,
-    Solver,
-    get_solver,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from demitasse.caffe.alias import install as install
+    from demitasse.caffe.hosts import Layer as Layer
+    from demitasse.caffe.memory import Blob as Blob
+    from demitasse.caffe.net import TEST as TEST
+    from demitasse.caffe.net import TRAIN as TRAIN
+    from demitasse.caffe.net import Net as Net
+    from demitasse.caffe.settings import layer_type_list as layer_type_list
+    from demitasse.caffe.settings import set_device as set_device
+    from demitasse.caffe.settings import set_mode_cpu as set_mode_cpu
+    from demitasse.caffe.settings import set_mode_gpu as set_mode_gpu
+    from demitasse.caffe.settings import set_random_seed as set_random_seed
+    from demitasse.caffe.solver import AdaDeltaSolver as AdaDeltaSolver
+    from demitasse.caffe.solver import AdaGradSolver as AdaGradSolver
+    from demitasse.caffe.solver import AdamSolver as AdamSolver
+    from demitasse.caffe.solver import NesterovSolver as NesterovSolver
+    from demitasse.caffe.solver import RMSPropSolver as RMSPropSolver
+    from demitasse.caffe.solver import SGDSolver as SGDSolver
+    from demitasse.caffe.solver import Solver as Solver
+    from demitasse.caffe.solver import get_solver as get_solver
 
 __version__ = "1.0.0"  # of the interface: scripts test it
 
-__all__ = [
-    "TEST",
-    "TRAIN",
-    "AdaDeltaSolver",
-    "AdaGradSolver",
-    "AdamSolver",
-    "Blob",
-    "Layer",
-    "NesterovSolver",
-    "Net",
-    "RMSPropSolver",
-    "SGDSolver",
-    "Solver",
-    "get_solver",
-    "layer_type_list",
-    "set_device",
-    "set_mode_cpu",
-    "set_mode_gpu",
-    "set_random_seed",
-]
+# Imported on first use: `demitasse python` loads this before a script has set its environment variables.
+_EXPORTS = {
+    "alias": ["install"],
+    "hosts": ["Layer"],
+    "memory": ["Blob"],
+    "net": ["TEST", "TRAIN", "Net"],
+    "settings": ["layer_type_list", "set_device", "set_mode_cpu", "set_mode_gpu", "set_random_seed"],
+    "solver": [
+        "AdaDeltaSolver",
+        "AdaGradSolver",
+        "AdamSolver",
+        "NesterovSolver",
+        "RMSPropSolver",
+        "SGDSolver",
+        "Solver",
+        "get_solver",
+    ],
+}
+_MODULES = ["proto"]
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
