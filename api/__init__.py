@@ -25,13 +25,14 @@ _HOMES = {
     "compile": "compiling",
     "load": "net",
 }
+_MODULES = ("caffe", "dnn", "export", "models")
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
-    if name == "caffe":
-        return import_module(f"{__name__}.caffe")
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
@@ -39,4 +40,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "caffe"]
+    return [*__all__, *_MODULES]

@@ -1,8 +1,10 @@
 """File access whose failures are refusals, and writes that leave the old file whole until the new one is."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import BinaryIO
 
 from demitasse.support.errors import Error
@@ -10,10 +12,23 @@ from demitasse.support.errors import Error
 StrPath = str | os.PathLike[str]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class InMemory:
+    """Bytes that can be read wherever a path can. Messages call them by `name`."""
+
+    name: str
+    data: bytes
+
+    def __fspath__(self) -> str:
+        return self.name
+
+    __str__ = __fspath__
+
+
 @contextmanager
 def reading(path: StrPath) -> Iterator[BinaryIO]:
     try:
-        with open(path, "rb") as file:
+        with io.BytesIO(path.data) if isinstance(path, InMemory) else open(path, "rb") as file:
             yield file
     except OSError as error:
         raise Error(f"{path}: cannot read it: {error.strerror or error}") from None
