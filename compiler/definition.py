@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from demitasse.compiler.layers import LAYER_TYPES, unknown_type
+from demitasse.protos.python_layers import built_in
 from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.text import NetFile
 from demitasse.support.errors import Error, listed, quoted, suggestion
@@ -98,7 +99,7 @@ def define(file: NetFile, phase: str = "TEST", stages: Sequence[str] = (), level
     for proto, line in zip(file.net.layer, file.lines, strict=True):
         place = f"{file.path}:{line}: layer {quoted(proto.name)} ({quoted(proto.type)[1:-1]})"
         training = (enum_name(proto, "phase") if proto.HasField("phase") else phase) == "TRAIN"
-        layer = LayerDefinition(proto, place, tuple(proto.bottom), tuple(proto.top), training)
+        layer = LayerDefinition(built_in(proto, training), place, tuple(proto.bottom), tuple(proto.top), training)
         (layers if _is_included(layer, state) else left_out).append(layer)
     if not layers:
         raise Error(f"{file.path}: its include and exclude rules leave no layer in phase {phase}")

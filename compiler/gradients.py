@@ -50,9 +50,9 @@ def _differentiable(value: Value) -> list[int]:
             return [position for position, rule in enumerate(_FUNCTIONS.get(function, ())) if rule]
         case ops.Surrogate():
             return [1] * (len(value.inputs) > 1)
-        case ops.Gather():
+        case ops.Gather() | ops.Scatter() | ops.BoxPool():
             return [0]
-        case ops.TopK() | ops.Nonzero():
+        case ops.Irregular():
             return []
     return list(range(len(value.inputs)))
 
@@ -78,9 +78,10 @@ def _folded(g: Value, x: Value, windows: tuple[ops.Window, ...]) -> Value:
 
 
 def _gathered(g: Value, table: Value, indices: Value, axis: int) -> Value:
-    if axis == 0 and indices.count == indices.shape[0]:
-        rows = ops.ScatterAdd(table.shape[0])(build.as_matrix(g, 1), reshape(indices, indices.shape[:1]))
-        return reshape(rows, table.shape)
+    if indices.count == indices.shape[axis] and (axis == 0 or indices.count != 1):
+        g = build.move_axis(g, axis, 0)
+        rows = ops.ScatterAdd(table.shape[axis])(build.as_matrix(g, 1), reshape(indices, (indices.count,)))
+        return build.move_axis(reshape(rows, replaced(g.shape, 0, table.shape[axis])), 0, axis)
     assert indices.shape[axis] == 1
     chosen = build.equal(build.arange(table.shape[axis], axis, table.rank), build.truncate(indices))
     return _summed_to(where(chosen, g, 0), table.shape)
@@ -109,6 +110,11 @@ def _input_gradient(y: Value, position: int, g: Value) -> Value:
             return build.broadcast(g, x.shape) if function == "sum" else _first_maximum(g, y, x, axes)
         case ops.Gather(axis):
             return _gathered(g, x, other, axis)
+        case ops.Scatter():  # as in SegNet, also for an element that a later one overwrote
+            return ops.Gather(1)(g, other)
+        case ops.BoxPool(function):
+            winners = [ops.BoxPool("argmax")(x, other)] * (function == "max")
+            return ops.BoxSpread(function, x.shape)(g, other, *winners)
         case ops.Matmul() if position == 0:
             return ops.Matmul()(g, build.transpose(other, (1, 0)))
         case ops.Matmul() if isinstance(x.op, ops.Transpose):  # so that it comes out as the weights lie

@@ -70,6 +70,26 @@ def truncate(x: Value) -> Value:
     return apply("truncate", x)
 
 
+def floor(x: Value) -> Value:
+    whole = truncate(x)
+    return whole - (x < whole)
+
+
+def ceil(x: Value) -> Value:
+    whole = truncate(x)
+    return whole + (x > whole)
+
+
+def rounded(x: Value) -> Value:
+    """Halves go away from zero, as in C."""
+    whole = truncate(x)
+    return whole + truncate((x - whole) * 2)
+
+
+def clamp(x: Value, low: Operand, high: Operand) -> Value:
+    return maximum(minimum(x, high), low)
+
+
 def reshape(x: Value, shape: Iterable[Size]) -> Value:
     shape = tuple(shape)
     return x if shape == x.shape else ops.Reshape(shape)(x)
@@ -174,3 +194,8 @@ def spread(x: Value, axis: int, start: Size, step: int, size: Size) -> Value:
 def take_rows(x: Value, indices: Value) -> Value:
     """`x[indices]` for a vector of indices."""
     return ops.Gather(0)(x, aligned(indices, 0, x.rank))
+
+
+def checked_indices(indices: Value, size: Size) -> Value:
+    """`indices` as whole numbers. One that is not from 0 to `size - 1` fails the run."""
+    return ops.Gather(0)(arange(size, 0, indices.rank), indices)

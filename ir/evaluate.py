@@ -135,8 +135,26 @@ def _compute(value: Value, inputs: list[Array], size: Bindings) -> Any:
         case ops.Softmax(axis):
             powers = np.exp(x - x.max(axis, keepdims=True))
             return powers / powers.sum(axis, keepdims=True)
-        case ops.TopK(k):
-            return np.argsort(x, axis=1, kind="stable")[:, ::-1][:, :k]
+        case ops.TopK():
+            return np.argsort(x, axis=1, kind="stable")[:, ::-1][:, : shape[1]]
+        case ops.Scatter():
+            result = np.zeros(shape)
+            np.put_along_axis(result, inputs[1].astype(int), x, 1)
+            return result
+        case ops.NonMaxSuppression() as op:
+            result, boxes = np.full(shape, -1), np.broadcast_to(x, (*inputs[1].shape, 4))
+            for row in np.ndindex(shape[:2]):
+                kept = _survivors(boxes[row], inputs[1][row], op, shape[2])[: size(op.most)]
+                result[row][: len(kept)] = kept
+            return result
+        case ops.BoxPool(function):
+            return np.reshape([_box_pool(x, box, function) for box in inputs[1]], shape)
+        case ops.BoxSpread(function):
+            result, pixels = np.zeros(shape), np.arange(shape[1] * shape[2]).reshape(*shape[1:3], 1)
+            for box, region in enumerate(map(_region, inputs[1])):
+                inside = pixels[region[1:]]
+                result[region] += x[box] * (inside == inputs[2][box] if function == "max" else 1 / max(inside.size, 1))
+            return result
         case ops.Nonzero():
             found = np.flatnonzero(x)
             return np.concatenate([[found.size], found, np.zeros(x.size - found.size)])
@@ -187,3 +205,30 @@ def _pool(x: Array, function: str, windows: tuple[ops.Window, ...]) -> Any:
     counted = np.ones([extent + 2 * window.before for extent, window in zip(x.shape[2:], windows, strict=True)])
     beyond = tuple(ops.Window(w.size, w.stride, 0, w.after - w.before) for w in windows)
     return sums / _unfold(counted, beyond).sum((-2, -1))
+
+
+def _survivors(boxes: Array, scores: Array, op: ops.NonMaxSuppression, candidates: int) -> list[int]:
+    kept: list[int] = []
+    limit, areas = op.overlap, (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    for index in np.argsort(-scores, kind="stable")[: min(candidates, int((scores > op.least_score).sum()))]:
+        sides = np.minimum(boxes[kept, 2:], boxes[index, 2:]) - np.maximum(boxes[kept, :2], boxes[index, :2])
+        shared = sides.clip(0).prod(1)
+        if not (shared / (areas[kept] + areas[index] - shared) > limit).any():
+            kept.append(int(index))
+            limit *= op.decay if limit > 0.5 else 1
+    return kept
+
+
+def _region(box: Array) -> tuple[int, slice, slice]:
+    image, left, top, right, bottom = (int(edge) for edge in box.clip(0))
+    return image, slice(top, bottom), slice(left, right)
+
+
+def _box_pool(images: Array, box: Array, function: str) -> Any:
+    _, height, width, channels = images.shape
+    values = images[_region(box)].reshape(-1, channels)
+    if not values.size:
+        return np.full(channels, -1 if function == "argmax" else 0)
+    if function == "argmax":
+        return np.arange(height * width).reshape(height, width)[_region(box)[1:]].ravel()[values.argmax(0)]
+    return values.max(0) if function == "max" else values.mean(0)

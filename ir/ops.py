@@ -189,16 +189,6 @@ class Gather(Op):
 
 
 @dataclass(frozen=True)
-class ScatterAdd(Op):
-    """Of (matrix, indices): `rows` rows, each the sum of the matrix's rows that have its index."""
-
-    rows: Size
-
-    def result(self, *shapes: Shape) -> Shape:
-        return (self.rows, shapes[0][1])
-
-
-@dataclass(frozen=True)
 class Surrogate(Op):
     """Its first input, but with the gradient of its second, or with none if there is no second."""
 
@@ -274,21 +264,94 @@ class Softmax(Op):
     axis: int
 
 
+# Operations whose data decides which memory they touch
+
+
 @dataclass(frozen=True)
-class TopK(Op):
+class Irregular(Op):
+    """Nothing fuses with it: its template reads and writes whole row-major arrays."""
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Irregular):
+    """Of (matrix, indices): `rows` rows, each the sum of the matrix's rows that have its index."""
+
+    rows: Size
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (self.rows, shapes[0][1])
+
+
+@dataclass(frozen=True)
+class Scatter(Irregular):
+    """Of (matrix, as many indices): rows of `columns` zeros, with each element put at its index. The last one stays."""
+
+    columns: Size
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (shapes[0][0], self.columns)
+
+
+@dataclass(frozen=True)
+class TopK(Irregular):
     """For each row of a matrix, the columns of its `k` largest values; of equal ones the later comes first."""
 
-    k: int
+    k: Size
 
     def result(self, *shapes: Shape) -> Shape:
         return (shapes[0][0], self.k)
 
 
 @dataclass(frozen=True)
-class Nonzero(Op):
+class Nonzero(Irregular):
     """How many elements of a vector are not zero, then their positions. The symbol `count` takes the first."""
 
     count: Expr
 
     def result(self, *shapes: Shape) -> Shape:
         return (shapes[0][0] + 1,)
+
+
+@dataclass(frozen=True)
+class NonMaxSuppression(Irregular):
+    """Of (boxes, scores): for each image and class, the indices of the boxes kept, best first, and then -1s.
+
+    Boxes are (N, classes or 1, boxes, 4), as left, top, right and bottom; scores are (N, classes, boxes). Of those that
+    score above `least_score`, the best `candidates` are taken in turn, the earlier of equals first, until `most` are
+    kept. One is dropped if its intersection over union with a kept one is above `overlap`. While that limit is above
+    0.5, each kept box multiplies it by `decay`.
+    """
+
+    candidates: Size
+    most: Size
+    least_score: float
+    overlap: float
+    decay: float = 1
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (*shapes[1][:2], self.candidates)
+
+
+@dataclass(frozen=True)
+class BoxPool(Irregular):
+    """Of (images, boxes): the "max" or "mean" of each box in each channel, or 0 if the box is empty.
+
+    Images are (N, H, W, C). A box is a row of whole numbers: image, left, top, and one past right and bottom. Only its
+    part inside the image counts. An "argmax" is the row-major pixel of the first maximum, or -1.
+    """
+
+    function: str
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (shapes[1][0], shapes[0][3])
+
+
+@dataclass(frozen=True)
+class BoxSpread(Irregular):
+    """Of (the gradient of a `BoxPool`, its boxes, and for a "max" its "argmax"): the gradient of its images."""
+
+    function: str
+    shape: Shape
+
+    def result(self, *shapes: Shape) -> Shape:
+        return self.shape

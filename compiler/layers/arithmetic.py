@@ -28,6 +28,14 @@ def eltwise(layer: Layer, first: Value, second: Value, *others: Value) -> Value:
     return fold(operator.mul if operation == "PROD" else operator.add, terms)
 
 
+@layer_type("Axpy")
+def axpy(layer: Layer, a: Value, x: Value, y: Value) -> Value:
+    """a * x + y, with one `a` for each channel of each image."""
+    layer.axis(1, x)
+    gains = layer.reshape(a, x.shape[:2], "values in bottom 0")
+    return aligned(gains, 0, x.rank) * x + layer.conform(y, x.shape, "bottom 2")
+
+
 def _covered_axes(layer: Layer, p: Message, x: Value, operand: Value | None) -> range:
     """The axes of `x` that a Scale's or Bias's operand spans."""
     count = p.num_axes if operand is None else operand.rank

@@ -15,7 +15,7 @@ from demitasse.support.errors import Error
 from demitasse.support.sizes import Expr, Guard, Shape, Size, hint, hints, product, shape_text, symbol
 
 MOST_ELEMENTS = 2**31 - 1  # Caffe's limit for one blob
-_LAST_EXACT_FLOAT = 2**24
+LAST_EXACT_FLOAT = 2**24
 
 
 @dataclass
@@ -88,9 +88,9 @@ class Layer:
         """The layer's next blob."""
         return self._blob(shape, filler, learned=True, changes=False)
 
-    def statistic(self, shape: Shape, changes: bool) -> Value:
+    def statistic(self, shape: Shape, changes: bool, filler: Message | float = 0.0) -> Value:
         """The layer's next blob, which no solver learns. If it `changes`, the layer assigns to it."""
-        return self._blob(shape, 0.0, learned=False, changes=changes)
+        return self._blob(shape, filler, learned=False, changes=changes)
 
     def _blob(self, shape: Shape, filler: Message | float, learned: bool, changes: bool) -> Value:
         sizes, index = tuple(self.fixed(size, "inputs") for size in shape), self.parameter_count
@@ -116,7 +116,7 @@ class Layer:
     def random(self, shape: Shape) -> Value:
         """Uniform numbers between 0 and 1, exclusive: a hash of the seed, the layer, the pass and the position."""
         passes = self.state("passes", ())
-        self.assign(passes, build.where(passes < _LAST_EXACT_FLOAT, passes + 1, 0))
+        self.assign(passes, build.where(passes < LAST_EXACT_FLOAT, passes + 1, 0))
         seed = self._read(ops.State((), SEED), ())
         return apply("random", ops.Positions(shape, exact=True)(), seed + self._position, passes)
 

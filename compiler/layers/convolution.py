@@ -59,14 +59,15 @@ def _on_images(layer: Layer, x: Value, function: Callable[[Value], Value]) -> Va
     return reshape(y, (*x.shape[:axis], *y.shape[1:]))
 
 
-def _filtered(layer: Layer, bottoms: tuple[Value, ...], transposed: bool) -> list[Value]:
+def _filtered(layer: Layer, bottoms: tuple[Value, ...], transposed: bool, depthwise: bool = False) -> list[Value]:
     p = layer.proto.convolution_param
     layer.require(len(layer.proto.top), "==", len(bottoms), "it has {0} tops for {1} bottoms")
     shape = bottoms[0].shape
     axis = layer.axis(p.axis, bottoms[0])
     windows = _windows(p, len(shape) - axis - 1)
     channels = layer.fixed(shape[axis], "channels")
-    outputs, groups = layer.positive(p, "num_output"), layer.positive(p, "group")
+    outputs = channels if depthwise and not p.num_output else layer.positive(p, "num_output")
+    groups = channels if depthwise else layer.positive(p, "group")
     layer.require(channels, ">=", 1, "its bottom has no channels")
     if channels % groups or outputs % groups:
         raise Error(f"group {groups} must divide both the {channels} channels and num_output {outputs}")
@@ -92,6 +93,18 @@ def _filtered(layer: Layer, bottoms: tuple[Value, ...], transposed: bool) -> lis
 @layer_type("Convolution", tops=SOME)
 def convolution(layer: Layer, x: Value, *others: Value) -> list[Value]:
     return _filtered(layer, (x, *others), transposed=False)
+
+
+@layer_type("DepthwiseConvolution", tops=SOME)
+def depthwise_convolution(layer: Layer, x: Value, *others: Value) -> list[Value]:
+    """A Convolution: it obeys `group`."""
+    return convolution(layer, x, *others)
+
+
+@layer_type("ConvolutionDepthwise", tops=SOME)
+def convolution_depthwise(layer: Layer, x: Value, *others: Value) -> list[Value]:
+    """A Convolution with one group for each channel, whatever `group` says."""
+    return _filtered(layer, (x, *others), transposed=False, depthwise=True)
 
 
 @layer_type("Deconvolution", tops=SOME)

@@ -129,6 +129,20 @@ def euclidean_loss(layer: Layer, x: Value, targets: Value) -> Value:
     return total(difference * difference) / (2 * batch)
 
 
+@layer_type("SmoothL1Loss", tops=_LOSS, is_loss=True)
+def smooth_l1_loss(
+    layer: Layer, x: Value, targets: Value, inside: Value | None = None, outside: Value | None = None
+) -> Value:
+    """A third bottom weights the differences, and a fourth the terms of the loss."""
+    batch, sharpness = _batch(layer, x, targets), float(layer.proto.smooth_l1_loss_param.sigma) ** 2
+    if not sharpness:
+        raise Error("sigma must not be 0")
+    inner, outer = (stop(layer.reshape(w, x.shape, "weights")) if w else 1 for w in (inside, outside))
+    error = (x - layer.reshape(targets, x.shape, "targets")) * inner
+    terms = where(abs(error) < 1 / sharpness, error * error * (sharpness / 2), abs(error) - 0.5 / sharpness)
+    return total(terms * outer) / batch
+
+
 @layer_type("ContrastiveLoss", tops=_LOSS, is_loss=True)
 def contrastive_loss(layer: Layer, a: Value, b: Value, similar: Value) -> Value:
     p = layer.proto.contrastive_loss_param

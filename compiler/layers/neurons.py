@@ -32,12 +32,14 @@ def clip(layer: Layer, x: Value) -> Value:
 
 @layer_type("Dropout")
 def dropout(layer: Layer, x: Value) -> Value:
-    ratio: float = layer.proto.dropout_param.dropout_ratio
-    if not layer.training:
-        return x
+    """With Fast R-CNN's `scale_train: false` it scales in testing. SegNet's `sample_weights_test` always drops."""
+    p = layer.proto.dropout_param
+    ratio: float = p.dropout_ratio
+    if not (layer.training or p.sample_weights_test):
+        return x if p.scale_train else x * (1 - ratio)
     if not 0 <= ratio < 1:
         raise Error(f"dropout_ratio is {ratio:g} but must be at least 0 and under 1")
-    return x * (layer.random(x.shape) > ratio) * (1 / (1 - ratio))
+    return x * (layer.random(x.shape) > ratio) * (1 / (1 - ratio) if p.scale_train else 1)
 
 
 @layer_type("ELU")
@@ -85,7 +87,16 @@ def prelu(layer: Layer, x: Value) -> Value:
 
 @layer_type("ReLU")
 def relu(layer: Layer, x: Value) -> Value:
-    slope = layer.proto.relu_param.negative_slope
+    return _rectified(x, layer.proto.relu_param.negative_slope)
+
+
+@layer_type("ReLU6")
+def relu6(layer: Layer, x: Value) -> Value:
+    y = _rectified(x, layer.proto.relu6_param.negative_slope)
+    return with_gradient_of(minimum(y, 6), where(y < 6, y, 0))  # at 6 itself the fork passes no gradient
+
+
+def _rectified(x: Value, slope: float) -> Value:
     return maximum(x, 0) + minimum(x, 0) * slope if slope else maximum(x, 0)
 
 

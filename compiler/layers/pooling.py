@@ -61,6 +61,7 @@ def _pool(layer: Layer, method: str, x: Value, windows: Windows) -> Value:
 
 @layer_type("Pooling", tops=range(1, 3))
 def pooling(layer: Layer, x: Value) -> list[Value]:
+    """The forks' `ceil_mode: false` is `round_mode: FLOOR`."""
     p = layer.proto.pooling_param
     layer.rank(x, 4)
     method, wants_mask = enum_name(p, "pool"), len(layer.proto.top) == 2
@@ -74,7 +75,9 @@ def pooling(layer: Layer, x: Value) -> list[Value]:
         sizes = list(hints(x.shape[2:]))
     else:
         sizes = per_axis(p, "kernel_size", 2, None, 1)
-    windows = _windows(layer, x, sizes, strides, pads, ceil=enum_name(p, "round_mode") == "CEIL")
+    if p.HasField("ceil_mode") and p.HasField("round_mode"):
+        raise Error("give either round_mode or ceil_mode, not both")
+    windows = _windows(layer, x, sizes, strides, pads, ceil=p.ceil_mode and enum_name(p, "round_mode") == "CEIL")
     y = _pool(layer, method, x, windows)
     if method != "MAX" or not wants_mask:
         return [y]

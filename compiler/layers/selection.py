@@ -7,6 +7,12 @@ from demitasse.ir.build import as_matrix, concat, move_axis, narrow, reshape, st
 from demitasse.ir.value import Value
 
 
+def positions_where(layer: Layer, mask: Value) -> Value:
+    """The row-major positions at which `mask` is not 0: a vector whose length the data decides. One to a layer."""
+    count = layer.count(mask.count)
+    return narrow(ops.Nonzero(count)(reshape(mask, (mask.count,))), 0, 1, count)
+
+
 @layer_type("ArgMax")
 def arg_max(layer: Layer, x: Value) -> Value:
     p = layer.proto.argmax_param
@@ -36,6 +42,5 @@ def filter_rows(layer: Layer, first: Value, second: Value, *others: Value) -> li
     bottoms, selector = blobs[:-1], blobs[-1]
     layer.require(len(layer.proto.top), "==", len(bottoms), "it has {0} tops for {1} bottoms to filter")
     batch = selector.shape[layer.axis(0, selector)]
-    count = layer.count(batch)
-    kept = narrow(ops.Nonzero(count)(layer.reshape(selector, (batch,), "values in the selector")), 0, 1, count)
+    kept = positions_where(layer, layer.reshape(selector, (batch,), "values in the selector"))
     return [take_rows(layer.conform(x, (batch, *x.shape[1:]), f"bottom {i}"), kept) for i, x in enumerate(bottoms)]

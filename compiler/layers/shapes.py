@@ -97,6 +97,25 @@ def reshape(layer: Layer, x: Value) -> Value:
     return layer.reshape(x, tuple(shape), "elements")
 
 
+@layer_type("Permute")
+def permute(layer: Layer, x: Value) -> Value:
+    """Axes that `order` leaves out follow in their own order."""
+    order = [layer.axis(axis, x) for axis in layer.proto.permute_param.order]
+    if len(set(order)) != len(order):
+        raise Error(f"order {order} names an axis twice")
+    return build.transpose(x, order + [axis for axis in range(x.rank) if axis not in order])
+
+
+@layer_type("ShuffleChannel")
+def shuffle_channel(layer: Layer, x: Value) -> Value:
+    groups = layer.positive(layer.proto.shuffle_channel_param, "group")
+    channels = layer.fixed(x.shape[layer.axis(1, x)], "channels")
+    if channels % groups:
+        raise Error(f"group {groups} must divide the {channels} channels")
+    grouped = build.reshape(x, (x.shape[0], groups, channels // groups, *x.shape[2:]))
+    return build.reshape(build.move_axis(grouped, 1, 2), x.shape)
+
+
 @layer_type("Tile")
 def tile(layer: Layer, x: Value) -> Value:
     p = layer.proto.tile_param

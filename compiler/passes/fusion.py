@@ -10,12 +10,11 @@ from demitasse.ir.layout import Layout, has_adjacent_channels
 from demitasse.ir.schedule import Kernel, Schedule, elementwise_inputs, is_elementwise
 from demitasse.ir.value import Value
 
-_Unhooked = ops.TopK | ops.Nonzero | ops.ScatterAdd  # their templates address memory themselves
 _MOST_FUSED = 64  # values in one region or epilogue: past this, compile time grows and nothing is gained
 
 
 def _is_anchor(value: Value) -> bool:
-    return isinstance(value.op, tuned.Tuned | tuned.Contraction | ops.Reduce | _Unhooked)
+    return isinstance(value.op, tuned.Tuned | tuned.Contraction | ops.Reduce | ops.Irregular)
 
 
 def _takes_prologue(anchor: Value) -> bool:
@@ -96,7 +95,7 @@ class _Fusion:
         if not direct:
             return False
         kernel = max(direct, key=self.order.__getitem__)
-        if isinstance(kernel.anchor and kernel.anchor.op, _Unhooked) or len(kernel.epilogue) >= _MOST_FUSED:
+        if isinstance(kernel.anchor and kernel.anchor.op, ops.Irregular) or len(kernel.epilogue) >= _MOST_FUSED:
             return False
         if not self.along_channels(kernel.anchor, region, stored=True):
             return False

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -279,4 +280,5 @@ def test_formula(case, folder):
 
 def test_every_computing_layer_has_a_formula():
     computing = {name for name, kind in LAYER_TYPES.items() if 0 not in kind.bottoms and kind.tops != range(1)}
-    assert computing - {"Python"} <= {case.kind for case in CASES}
+    elsewhere = "".join(Path(__file__).with_name(f"test_{name}.py").read_text() for name in ("forks", "detection"))
+    assert all(f'"{name}"' in elsewhere for name in computing - {case.kind for case in CASES})
