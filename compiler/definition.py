@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from demitasse.compiler.layers import LAYER_TYPES, unknown_type
+from demitasse.protos.custom import load_plugins
 from demitasse.protos.python_layers import built_in
 from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.text import NetFile
@@ -134,6 +135,8 @@ def _is_included(layer: LayerDefinition, state: Message) -> bool:
 
 
 def _check_type(layer: LayerDefinition) -> None:
+    if layer.proto.type not in LAYER_TYPES:
+        load_plugins()
     kind = LAYER_TYPES.get(layer.proto.type)
     if kind is None:
         raise Error(f"{layer.place}: {unknown_type(layer.proto.type)}")

@@ -59,7 +59,7 @@ _FILLERS: dict[str, Callable[[Message, Shape, Generator], Any]] = {
 
 
 def check_filler(filler: Message | float, shape: Shape) -> None:
-    if isinstance(filler, float):
+    if isinstance(filler, float | int):
         return
     if filler.type not in _FILLERS:
         raise Error(f"unknown filler {quoted(filler.type)}{suggestion(filler.type, _FILLERS)}")
@@ -72,5 +72,5 @@ def check_filler(filler: Message | float, shape: Shape) -> None:
 def fill(filler: Message | float, shape: Shape, generator: Generator) -> Array:
     values = np.empty(shape, np.float32)
     if values.size:
-        values[...] = filler if isinstance(filler, float) else _FILLERS[filler.type](filler, shape, generator)
+        values[...] = filler if isinstance(filler, float | int) else _FILLERS[filler.type](filler, shape, generator)
     return values

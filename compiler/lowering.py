@@ -47,7 +47,7 @@ class Trace:
         """Lower one layer, and return its tops. Gradients reach all of its bottoms, or those that `takes_gradient`."""
         definition = self.net.layers[position]
         if definition.on_host:
-            return [self.blobs[top] for top in definition.tops]
+            return [self.blobs[top] for top in definition.tops if top in self.blobs]  # an unneeded input is absent
         bottoms = [self.blobs[name] for name in definition.bottoms]
         if takes_gradient is not None:
             bottoms = [x if takes else stop(x) for x, takes in zip(bottoms, takes_gradient, strict=True)]

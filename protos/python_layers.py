@@ -23,7 +23,7 @@ def built_in(layer: Message, training: bool) -> Message:
     proposal.type = "Proposal"
     proposal.ClearField("python_param")
     settings = proposal.proposal_param
-    settings.feat_stride = int(given["feat_stride"][0])
+    settings.feat_stride, settings.min_size = int(given["feat_stride"][0]), 16
     settings.scale.extend(given.get("scales", ()))
     settings.ratio.extend(given.get("ratios", ()))
     if training:

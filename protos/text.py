@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from google.protobuf import text_format
 
+from demitasse.protos import custom
 from demitasse.protos.schema import POOL, Message, message_class
 from demitasse.protos.upgrade import upgrade_net, upgrade_solver
 from demitasse.support.errors import Error, quoted, suggestion
@@ -71,10 +72,13 @@ def _read_text(path: StrPath) -> str:
     return text
 
 
-def _parse(text: str, message_name: str, path: StrPath) -> Message:
+def _parse(text: str, message_name: str, path: StrPath, with_plugins: bool = False) -> Message:
     try:
-        message = text_format.Parse(text, message_class(message_name)())
+        message = text_format.Parse(_with_extensions(text), message_class(message_name)())
     except text_format.ParseError as error:
+        if not with_plugins and '"caffe.LayerParameter" has no field' in str(error):
+            custom.load_plugins()
+            return _parse(text, message_name, path, with_plugins=True)
         raise Error(f"{path}:{error.GetLine() or text.count(chr(10)) + 1}: {_explain(str(error))}") from None
     except RecursionError:
         raise Error(f"{path}: its blocks are nested too deeply") from None
@@ -83,10 +87,30 @@ def _parse(text: str, message_name: str, path: StrPath) -> Message:
     return message
 
 
+def _with_extensions(text: str) -> str:
+    """The text with the blocks of users' own layers spelt as protobuf spells extensions."""
+    enclosing, field = [""], ""
+
+    def respelt(match: re.Match[str]) -> str:
+        nonlocal field
+        token = match[0]
+        if token in "{<":
+            enclosing.append(field)
+        elif token in "}>" and len(enclosing) > 1:
+            field = enclosing.pop()
+        elif token.isidentifier():
+            field = token
+        return f"[{custom.BLOCKS[token].full_name}]" if token in custom.BLOCKS and enclosing[-1] == "layer" else token
+
+    return _TOKEN.sub(respelt, text) if any(name in text for name in custom.BLOCKS) else text
+
+
 def _explain(complaint: str) -> str:
     if found := re.search(r'Message type "([\w.]+)" has no field named "(.*)"', complaint):
         kind = POOL.FindMessageTypeByName(found[1])
-        return f"{kind.name} has no field {quoted(found[2])}{suggestion(found[2], kind.fields_by_name)}"
+        is_block = kind.name == "LayerParameter" and found[2].endswith("_param")
+        nearest = suggestion(found[2], [*kind.fields_by_name, *(custom.BLOCKS if is_block else ())])
+        return f"{kind.name} has no field {quoted(found[2])}{nearest}" + f" ({custom.ADVICE})" * is_block
     if found := re.search(r'Enum type "([\w.]+)" has no value named (.*)\.', complaint):
         enum = POOL.FindEnumTypeByName(found[1])
         return f"{found[2]} is not a {enum.name}; choose from {', '.join(enum.values_by_name)}"

@@ -196,7 +196,11 @@ def detection_output(layer: Layer, offsets: Value, scores: Value, priors: Value,
 
 @layer_type("Proposal", tops=range(1, 3))
 def proposal(layer: Layer, scores: Value, offsets: Value, image_info: Value) -> list[Value]:
-    """Regions and their scores. Also built in as the Python layer `rpn.proposal_layer.ProposalLayer`."""
+    """Regions, as many as survive, and their scores. Small ones stay, as in OpenCV, unless `min_size` is given.
+
+    It also stands in for the Python layer `rpn.proposal_layer.ProposalLayer`, with py-faster-rcnn's default
+    configuration: `min_size` 16, and 300 of 6000 boxes, or 2000 of 12000 in training. Its `cfg` is not read.
+    """
     p = layer.proto.proposal_param
     layer.rank(scores, 4)
     stride, base = layer.positive(p, "feat_stride"), layer.positive(p, "base_size")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from demitasse.ir.value import Value
+from demitasse.protos.custom import ADVICE
 from demitasse.support.errors import quoted, suggestion
 
 Lower = Callable[..., Value | Sequence[Value]]
@@ -52,4 +53,4 @@ def host_type(name: str, bottoms: range, tops: range) -> None:
 
 
 def unknown_type(name: str) -> str:
-    return f"unknown layer type {quoted(name)}{suggestion(name, LAYER_TYPES)}"
+    return f"unknown layer type {quoted(name)}{suggestion(name, LAYER_TYPES)} ({ADVICE})"

@@ -202,6 +202,7 @@ PYTHON = (
     ("kind", "settings", "limits"),
     [
         ("Python", PYTHON, (6000, 300)),
+        ("Proposal", "proposal_param { feat_stride: 12 scale: [1, 3] }", (6000, 300, 0.7, 0)),
         (
             "Proposal",
             "proposal_param { feat_stride: 12 scale: [1, 3] pre_nms_topn: 50 post_nms_topn: 9 "
