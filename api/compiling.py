@@ -40,6 +40,7 @@ def compile(
     phase: str = "test",
     stages: Sequence[str] = (),
     level: int | None = None,
+    allow_python: bool = False,
     progress: Progress | None = None,
 ) -> Net:
     """Compile a Caffe net.
@@ -54,6 +55,7 @@ def compile(
     target: an instruction set; by default DEMITASSE_TARGET, else "native".
     dynamic: make the saved plan take any image size, not only any batch.
     phase, stages, level: the state that layers' include and exclude rules are matched against.
+    allow_python: import the modules that the net's Python layers name, and run them. Such a net cannot be saved.
     progress: called with the number of kernels built and the number to build.
     """
     options = choose_options(target, threads, device, precision, progress)
@@ -62,7 +64,12 @@ def compile(
     net = define(read_net(prototxt), phase.upper(), _names(stages), level)
     if outputs:
         net = net.needed_for(_names(outputs))
-    net = _with_data_as_inputs(net, shapes or {})
+    net = _with_data_as_inputs(net, shapes or {}, allow_python)
+    if any(layer.proto.type == "Python" for layer in net.layers):
+        from demitasse.caffe.python_net import PythonNet
+
+        net = replace(net, inputs={**net.input_shapes(shapes or {})})
+        return PythonNet(net, options, _names(outputs or net.results), weights)
     compiler = Compiler(net, Parameters(), options)
     origin = _Compiled(compiler, net.input_shapes(shapes or {}), _names(outputs or net.results), weights, dynamic)
     if shapes and weights is not None and not options.platform.obstacle():
@@ -70,23 +77,33 @@ def compile(
     return Net(origin, initial_state(origin.weights, compiler.parameters.mutable))
 
 
-def _with_data_as_inputs(net: NetDefinition, given: Container[str]) -> NetDefinition:
+def _with_data_as_inputs(net: NetDefinition, given: Container[str], allow_python: bool) -> NetDefinition:
     """A compiled net is called on its data. A data layer's tops become inputs, of the shapes that it would give."""
-    inputs = dict(net.inputs)
-    for layer in net.layers:
+    inputs, layers = dict(net.inputs), list(net.layers)
+    for position, layer in enumerate(net.layers):
         if not layer.on_host or layer.proto.type == "Input":
             continue
+        is_replaced = not layer.bottoms and all(top in given for top in layer.tops)
+        if layer.proto.type == "Python" and not is_replaced:
+            if allow_python:
+                continue
+            way_round = "leave it out with --outputs" if layer.bottoms else "make its tops inputs with --shape"
+            raise Error(
+                f"{layer.place}: it would import and run module {quoted(layer.proto.python_param.module)}; "
+                f"if you trust that, give --allow-python (allow_python=True), or else {way_round}"
+            )
         if layer.bottoms:
             raise Error(
                 f"{layer.place}: a plan cannot hold this layer; leave it out with outputs=, or use demitasse.caffe"
             )
+        layers[position] = replace(layer, proto=type(layer.proto)(name=layer.proto.name, type="Input", top=layer.tops))
         inputs.update(dict.fromkeys(layer.tops))
-        if layer.proto.type != "Python" and not all(top in given for top in layer.tops):
+        if not is_replaced:
             from demitasse.compiler.data import open_source
 
             with closing(open_source(layer.proto, layer.place, layer.training, 0)) as source:
                 inputs.update(zip(layer.tops, source.shapes, strict=True))
-    return replace(net, inputs=inputs)
+    return replace(net, inputs=inputs, layers=tuple(layers))
 
 
 def _names(names: Sequence[str]) -> list[str]:

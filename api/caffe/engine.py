@@ -54,7 +54,11 @@ class Engine:
     def __init__(self, compiler: Compiler, store: Store) -> None:
         net, blobs = compiler.net, store.blobs
         self.compiler, self.store, self._everything = compiler, store, range(len(net.layers))
-        self.can_fuse = not any(layer.proto.type == "Python" and layer.bottoms for layer in net.layers)
+        # A Python layer that only gives data runs before a fast program. Any other has a place inside the passes.
+        self.can_fuse = not any(
+            net.layers[position].proto.type == "Python" and (net.layers[position].bottoms or host.blobs)
+            for position, host in store.hosts.items()
+        )
         self._fed = {blobs[name] for name in net.fed}
         self._computed = {
             blobs[top] for layer in net.layers if not (layer.on_host or layer.inserted) for top in layer.tops

@@ -4,7 +4,8 @@ examples:
   demitasse inspect deploy.prototxt --shape data=8,3,224,224
   demitasse inspect net.plan --json
 
-It needs no weights and no C compiler, and never loads a plan's machine code.
+It needs no weights and no C compiler, and never loads a plan's machine code. It imports a net's Python layers only
+with --allow-python, and then lists their bottoms as outputs and their tops as inputs.
 """
 
 from __future__ import annotations

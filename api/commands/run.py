@@ -3,6 +3,7 @@
 examples:
   demitasse run net.plan --input data=images.npy -o out.npz
   demitasse run net.plan --input images.npy --weights net.caffemodel
+  demitasse run deploy.prototxt --allow-python --input images.npy --weights net.caffemodel
 
 It prints each output's shape and first values. A plan holds machine code: run only plans that you trust.
 """
@@ -12,7 +13,7 @@ import zipfile
 from typing import Any
 
 import demitasse
-from demitasse.commands.shared import add_threads_option
+from demitasse.commands.shared import add_python_option, add_threads_option
 from demitasse.support.errors import Error, listed, quoted
 from demitasse.support.files import reading, refuse_overwriting, replacing
 from demitasse.support.sizes import shape_text
@@ -20,7 +21,7 @@ from demitasse.support.sizes import shape_text
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("plan", metavar="NET.plan", help="made by `demitasse compile`")
+    add("plan", metavar="NET.plan", help="made by `demitasse compile`; with --allow-python, a prototxt too")
     add(
         "--input",
         "-i",
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--output", "-o", metavar="FILE.npz", help="where to write the outputs, by name")
     add("--weights", "-w", metavar="FILE", help="a .caffemodel, for a plan compiled without one")
+    add_python_option(parser)
     add_threads_option(parser)
 
 
@@ -61,7 +63,12 @@ def _read_array(path: str) -> Any:
 def execute(arguments: argparse.Namespace) -> None:
     import numpy as np
 
-    net = demitasse.load(arguments.plan, arguments.weights, threads=arguments.threads)
+    from demitasse.runtime.plan_file import is_plan
+
+    if arguments.allow_python and not is_plan(arguments.plan):  # no plan can hold Python
+        net = demitasse.compile(arguments.plan, arguments.weights, threads=arguments.threads, allow_python=True)
+    else:
+        net = demitasse.load(arguments.plan, arguments.weights, threads=arguments.threads)
     files = _input_files(arguments.input, list(net.inputs))
     if arguments.output:
         refuse_overwriting(arguments.output, arguments.plan, arguments.weights, *files.values())

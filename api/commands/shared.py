@@ -48,7 +48,12 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cpu", help="cpu (the default)")
     add("--precision", default="fp32", help="fp32 (the default)")
     add("--target", help="native (the default), x86-64-v4 (AVX-512), x86-64-v3 (AVX2), x86-64 or aarch64")
+    add_python_option(parser)
     add_threads_option(parser)
+
+
+def add_python_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--allow-python", action="store_true", help="import and run the net's Python layers")
 
 
 def add_threads_option(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +61,7 @@ def add_threads_option(parser: argparse.ArgumentParser) -> None:
 
 
 def compile_net(arguments: argparse.Namespace, progress: Callable[[int, int], None] | None = None) -> demitasse.Net:
-    same = ("outputs", "dynamic", "phase", "level", "device", "precision", "target", "threads")
+    same = ("outputs", "dynamic", "phase", "level", "device", "precision", "target", "threads", "allow_python")
     options = {name: getattr(arguments, name) for name in same}
     shapes, stages = dict(arguments.shape), arguments.stage
     return demitasse.compile(
