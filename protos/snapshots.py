@@ -2,8 +2,10 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import numpy as np
 
@@ -22,27 +24,38 @@ class SolverState:
     resume: bytes = b""  # what demitasse needs to go on bit for bit; Caffe passes over it
 
 
-def write_solver_state(path: str, state: SolverState) -> None:
-    learned_net = os.fsencode(state.learned_net)
-    with replacing(path) as file:
-        if path.endswith(".h5"):
-            import h5py
+@contextmanager
+def writing_solver_state(path: str, state: SolverState) -> Iterator[None]:
+    """The state is on the disk before the block, which writes its weights, and takes its name after it.
 
-            with h5py.File(file, "w") as root:
-                root["iter"], root["current_step"] = (
-                    np.array([n], np.int32) for n in (state.iteration, state.current_step)
-                )
-                root["learned_net"] = np.array(learned_net, f"S{len(learned_net) + 1}")  # Caffe reads up to a zero
-                root["resume"] = np.frombuffer(state.resume, np.uint8)
-                root.create_group("history").update({str(i): blob.values for i, blob in enumerate(state.history)})
-            return
-        make = message_class("weights.SolverState")
-        head = make(iter=state.iteration, learned_net=learned_net, current_step=state.current_step, resume=state.resume)
-        file.write(head.SerializeToString())
-        for blob in state.history:  # messages written end to end read as one
-            part = make()
-            part.history.add().MergeFromString(packed_blob(blob.values))
-            file.write(part.SerializeToString())
+    So a state never appears without its weights, and a full disk replaces neither of an earlier pair.
+    """
+    with replacing(path, durable=False) as file:
+        (_write_hdf5 if path.endswith(".h5") else _write_binary)(file, state)
+        file.flush()
+        os.fsync(file.fileno())
+        yield
+
+
+def _write_binary(file: BinaryIO, state: SolverState) -> None:
+    make, learned_net = message_class("weights.SolverState"), os.fsencode(state.learned_net)
+    head = make(iter=state.iteration, learned_net=learned_net, current_step=state.current_step, resume=state.resume)
+    file.write(head.SerializeToString())
+    for blob in state.history:  # messages written end to end read as one
+        part = make()
+        part.history.add().MergeFromString(packed_blob(blob.values))
+        file.write(part.SerializeToString())
+
+
+def _write_hdf5(file: BinaryIO, state: SolverState) -> None:
+    import h5py
+
+    learned_net = os.fsencode(state.learned_net)
+    with h5py.File(file, "w") as root:
+        root["iter"], root["current_step"] = (np.array([n], np.int32) for n in (state.iteration, state.current_step))
+        root["learned_net"] = np.array(learned_net, f"S{len(learned_net) + 1}")  # Caffe reads up to a zero
+        root["resume"] = np.frombuffer(state.resume, np.uint8)
+        root.create_group("history").update({str(i): blob.values for i, blob in enumerate(state.history)})
 
 
 def read_solver_state(path: StrPath) -> SolverState:

@@ -18,7 +18,12 @@ class _StandardError(logging.Handler):
     """Whatever sys.stderr is by then, which a notebook or a progress bar may have replaced."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        try:
+            print(self.format(record), file=sys.stderr, flush=True)
+        except OSError:
+            # Ctrl-C also ends a `| tee`, and a hang-up takes the terminal. The snapshot must still be written.
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 def set_least_level(level: int) -> None:

@@ -174,5 +174,7 @@ class SolverLoop(ABC):
             log.info(f"Iteration {self.iter}, loss = {self._smoothed(self._forward(None)[0]):g}")
         if self._is_due(p.test_interval):
             self.test()
-        self._stopping = False
+        if self._snapshot_wanted and self._snapshot_at != self.iter:  # asked for during that test
+            self.snapshot()
+        self._stopping = self._snapshot_wanted = False
         log.info("Optimization Done.")

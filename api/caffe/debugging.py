@@ -1,10 +1,22 @@
-"""The solver's `debug_info`: the mean magnitude of every blob and gradient, as each layer runs."""
+"""Log lines about a net's blobs: their shapes, and for `debug_info` their mean magnitudes as each layer runs."""
 
 import numpy as np
 
 from demitasse.caffe.engine import Engine
+from demitasse.caffe.store import Store
 from demitasse.runtime.log import log
 from demitasse.runtime.native import Array
+from demitasse.support.errors import quoted
+
+
+def log_shapes(store: Store) -> None:
+    total = 0
+    for layer in store.net.layers:
+        log.info(f"Setting up {quoted(layer.proto.name)[1:-1]}")
+        for array in (store.blobs[top].array for top in layer.tops):
+            log.info(f"Top shape: {''.join(f'{size} ' for size in array.shape)}({array.size})")
+            total += array.nbytes
+        log.info(f"Memory required for data: {total}")  # by Caffe's count, which ignores all sharing
 
 
 def _size(array: Array) -> str:

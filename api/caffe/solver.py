@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,9 +19,10 @@ from demitasse.compiler.solver_settings import check_settings, snapshot_prefix, 
 from demitasse.compiler.solvers import SOLVER_TYPES
 from demitasse.compiler.training import NORM, RATE, Training, history_name
 from demitasse.compiler.variants import Variants
+from demitasse.net import as_floats
 from demitasse.protos.matching import match_weights, unmatched_layers
 from demitasse.protos.schema import enum_name
-from demitasse.protos.snapshots import SolverState, read_solver_state, write_solver_state
+from demitasse.protos.snapshots import SolverState, read_solver_state, writing_solver_state
 from demitasse.protos.text import read_solver
 from demitasse.protos.weights import StoredBlob, read_weights
 from demitasse.runtime.log import log
@@ -76,6 +77,7 @@ class Solver(SolverLoop):
         self._arrays[RATE] = np.zeros((), np.float32)
         self._callbacks: list[tuple[Callable[[], object], Callable[[], object]]] = []
         self._batches: Iterator[Batch] | None = None
+        self._test_batches: list[Iterator[Batch]] = []  # for each test net
         self._taken: list[Batch] = []  # for the iteration at hand
         self._is_watched = True  # a script may read hidden blobs of the test nets
         files = [weights] if isinstance(weights, str | os.PathLike) else weights
@@ -112,7 +114,7 @@ class Solver(SolverLoop):
     def step(self, iters: int = 1, /, **batch: ArrayLike) -> float:
         """Train for some iterations, on the arrays in `batch` if the net has inputs. Returns the last loss."""
         if batch:
-            self._feed(batch)
+            _feed(self.net, batch)
         self._run(iters)
         return self._losses[-1] if self._losses else float("nan")
 
@@ -121,19 +123,24 @@ class Solver(SolverLoop):
         resume_file: StrPath | None = None,
         *,
         batches: Iterable[Batch] | None = None,
+        test_batches: Sequence[Batch] = (),
         on_step: Callable[[Progress], object] | None = None,
     ) -> None:
-        """Train up to max_iter, or until `batches`, which has the net's inputs for each pass, runs out."""
+        """Train up to max_iter, or until `batches`, which has the net's inputs for each pass, runs out.
+
+        Test nets that have inputs go round and round `test_batches`, `test_iter` at a time.
+        """
         if self.param.snapshot_after_train:
             self._check_prefix()
         if resume_file is not None:
             self.restore(resume_file)
         self._batches = None if batches is None else iter(batches)
+        self._test_batches = [cycle(test_batches) for _ in self.test_nets]
         self.on_step += filter(None, [on_step])
         try:
             self._solve()
         finally:
-            self._batches = None
+            self._batches, self._test_batches = None, []
             if on_step:
                 self.on_step.remove(on_step)
 
@@ -144,12 +151,6 @@ class Solver(SolverLoop):
     @property
     def lr(self) -> float:
         return learning_rate(self.param, self.iter, self._current_step)
-
-    def _feed(self, batch: Batch) -> None:
-        self.net._check_inputs(batch)
-        for name, values in batch.items():
-            memory, array = self.net._store.blobs[name], np.asarray(values)
-            memory.reshape(array.shape)[...] = array
 
     def _take_batches(self) -> bool:
         if self._batches is not None:
@@ -164,7 +165,7 @@ class Solver(SolverLoop):
         for on_start, _ in self._callbacks:
             on_start()
         if self._taken:
-            self._feed(self._taken[0])
+            _feed(self.net, self._taken[0])
         self._arrays[RATE][...] = rate * bias_correction(p, self.iter)
         if p.iter_size == 1 and not (self._callbacks or debug) and engine.run(training.step, learned=training.learned):
             self._updated()
@@ -174,7 +175,7 @@ class Solver(SolverLoop):
         loss = 0.0
         for index in range(p.iter_size):
             if self._taken and index:
-                self._feed(self._taken[index])
+                _feed(self.net, self._taken[index])
             if debug or not engine.run(training.accumulate):
                 engine.forward(
                     range(len(self.net.layers)), observer=partial(debugging.log_forward, engine) if debug else None
@@ -215,7 +216,11 @@ class Solver(SolverLoop):
 
     def _forward(self, test_net: int | None) -> tuple[float, Scores]:
         net = self.net if test_net is None else self.test_nets[test_net]
-        net._engine.forward()
+        if test_net is not None and net.inputs and self._test_batches:
+            for batch in islice(self._test_batches[test_net], 1):
+                _feed(net, batch)
+        debug = self.param.debug_info and test_net is not None
+        net._engine.forward(observer=partial(debugging.log_forward, net._engine) if debug else None)
         if not self._is_watched:
             net._engine.forget()
         return net._store.loss(), scores_of(net)
@@ -248,12 +253,11 @@ class Solver(SolverLoop):
             StoredBlob(self._arrays[n] if n in self._arrays else np.zeros(s, np.float32))
             for n, s in self._history().items()
         ]
+        contents = SolverState(self.iter, model, self._current_step, history, resume.capture(self._stores()))
         log.info(f"Snapshotting to {kind} file {model}")
-        (self.net.save_hdf5 if hdf5 else self.net.save)(model, self.param.snapshot_diff)
-        log.info(f"Snapshotting solver state to {kind} file {state}")
-        write_solver_state(
-            state, SolverState(self.iter, model, self._current_step, history, resume.capture(self._stores()))
-        )
+        with writing_solver_state(state, contents):
+            (self.net.save_hdf5 if hdf5 else self.net.save)(model, self.param.snapshot_diff)
+        log.info(f"Snapshotting solver state to {kind} file {state}")  # tools take this line to mean that both exist
 
     def restore(self, path: StrPath) -> None:
         """Go on from a .solverstate. If it does not fit, the weights and the iteration stay as they are."""
@@ -280,6 +284,15 @@ class Solver(SolverLoop):
             {name: b.values.reshape(shape) for b, (name, shape) in zip(state.history, wanted.items(), strict=True)}
         )
         self.iter, self._current_step = state.iteration, state.current_step
+
+
+def _feed(net: Net, batch: Batch) -> None:
+    if not isinstance(batch, Mapping):
+        raise Error(f"a batch is a dict of arrays by input name ({listed(net.inputs)}), not a {type(batch).__name__}")
+    net._check_inputs(batch)
+    for name, values in batch.items():
+        array = as_floats(name, values)
+        net._store.blobs[name].reshape(array.shape)[...] = array
 
 
 def scores_of(net: Net) -> Scores:

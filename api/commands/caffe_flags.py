@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 import time
 from typing import TYPE_CHECKING
 
+from demitasse.commands.shared import add_threads_option
 from demitasse.support.errors import Error
 
 if TYPE_CHECKING:
@@ -23,8 +25,12 @@ def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
     add("--stage", type=comma_list, default=[], metavar="STAGE,...", help="for include and exclude rules")
     add("--gpu", metavar="ID", help="refused: this demitasse runs on the CPU only")
     add("--log_dir", default=folder, metavar="FOLDER", help="also write the log to a file there")
-    add("--logtostderr", action="store_true", help="write no log file")
-    add("--alsologtostderr", action="store_true", help=argparse.SUPPRESS)
+    only_stderr = os.environ.get("GLOG_logtostderr", "0").lower().startswith(("1", "t", "y"))  # noqa: SIM112
+    add("--logtostderr", action="store_true", default=only_stderr, help="write no log file")
+    for switch in ("--alsologtostderr", "--colorlogtostderr"):  # glog's, which change nothing here
+        add(switch, action="store_true", help=argparse.SUPPRESS)
+    for number in ("--stderrthreshold", "--logbufsecs"):
+        add(number, type=int, help=argparse.SUPPRESS)
     add("--minloglevel", type=int, metavar="N", help="1 shows only warnings, 2 only errors")
 
 
@@ -65,16 +71,26 @@ def _log_file(folder: str) -> str:
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="NET.prototxt", help="the net's definition")
     parser.add_argument("--iterations", type=int, default=50, metavar="N", help="how many batches (default: 50)")
+    add_threads_option(parser)
     add_caffe_flags(parser)
 
 
 def open_model(arguments: argparse.Namespace, phase: str) -> Net:
-    from demitasse.caffe.net import TEST, TRAIN, Net
+    from demitasse.caffe.debugging import log_shapes
+    from demitasse.caffe.net import Net
+    from demitasse.caffe.settings import new_generator
+    from demitasse.compiler.definition import define
+    from demitasse.compiler.options import choose_options
+    from demitasse.protos.text import read_net
 
     apply_caffe_flags(arguments)
     if arguments.iterations < 1:
         raise Error(f"-iterations is {arguments.iterations} but must be at least 1")
-    return Net(arguments.model, TRAIN if phase == "TRAIN" else TEST, arguments.level or 0, arguments.stage)
+    definition = define(read_net(arguments.model), phase, arguments.stage, arguments.level or 0)
+    net = Net._of(definition, new_generator(), choose_options(threads=arguments.threads))
+    if not sys.stderr.isatty():
+        log_shapes(net._store)
+    return net
 
 
 def load_all_weights(net: Net, path: str) -> None:

@@ -91,6 +91,7 @@ def _progress_bar(solver: Solver) -> Iterator[None]:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    from demitasse.caffe.debugging import log_shapes
     from demitasse.caffe.solver import Solver
     from demitasse.runtime.log import log
 
@@ -100,6 +101,9 @@ def execute(arguments: argparse.Namespace) -> None:
     weights = [] if arguments.snapshot else arguments.weights or None
     solver = Solver(arguments.solver, weights, threads=arguments.threads, level=arguments.level, stages=arguments.stage)
     solver._is_watched = False
+    if not sys.stderr.isatty():
+        for store in solver._stores():
+            log_shapes(store)
     if arguments.snapshot:
         log.info(f"Resuming from {arguments.snapshot}")
         solver.restore(arguments.snapshot)
