@@ -1,5 +1,7 @@
 """Bringing the older generations of net and solver definition to the current one."""
 
+import warnings
+
 from demitasse.protos.schema import Message, enum_name
 from demitasse.support.errors import Error, quoted, suggestion
 
@@ -36,14 +38,16 @@ def upgrade_net(net: Message) -> list[int | None]:
     if net.layer and net.layers:
         raise Error("it mixes `layer` blocks with the older `layers` blocks; use one kind throughout")
     origins: list[int | None] = list(range(len(net.layer)))
+    for layer in net.layer:
+        _check_transform(layer)
     for position, old in _absorb_padding(net.layers):
         if old.HasField("layer"):
             _v0_to_v1(old)
         _v1_to_current(old, net.layer.add())
+        _move_transform(net.layer[-1])
         origins.append(position)
     net.ClearField("layers")
     for layer in net.layer:
-        _move_transform(layer)
         if layer.type == "BatchNorm" and len(layer.param) == 3:
             for spec in layer.param:
                 spec.lr_mult = spec.decay_mult = 0
@@ -122,6 +126,21 @@ def _move_transform(layer: Message) -> None:
         for field in filter(settings.HasField, _TRANSFORM_FIELDS):
             _assign(layer.transform_param, field, getattr(settings, field))
             settings.ClearField(field)
+
+
+def _check_transform(layer: Message) -> None:
+    """In a `layer` block Caffe leaves the old transform fields where they are, and does not read them there."""
+    if layer.type not in _TRANSFORMING:
+        return
+    settings = getattr(layer, block := _TRANSFORMING[layer.type])
+    for field in filter(settings.HasField, _TRANSFORM_FIELDS):
+        if (layer.type, field) == ("WindowData", "scale"):  # the one that it does read
+            layer.transform_param.scale = settings.scale
+        elif getattr(settings, field) != getattr(layer.transform_param, field):
+            warnings.warn(
+                f"layer {quoted(layer.name)}: {block}.{field} is ignored, as in Caffe; move it to transform_param",
+                stacklevel=1,
+            )
 
 
 def _inputs_to_layer(net: Message) -> None:

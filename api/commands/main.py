@@ -4,6 +4,7 @@ import argparse
 import os
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -56,6 +57,10 @@ def _standard_spelling(words: list[str], command: argparse.ArgumentParser) -> li
     return spelt
 
 
+def _show_warning(message: Warning | str, *place: object, **more: object) -> None:
+    print(f"demitasse: warning: {message}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser, choices = _parsers()
     words = list(sys.argv[1:] if argv is None else argv)
@@ -66,7 +71,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_args(words)
         if name:
-            arguments.execute(arguments)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                arguments.execute(arguments)
         else:
             print(f"demitasse {demitasse.__version__}" if arguments.version else parser.format_help())
         sys.stdout.flush()

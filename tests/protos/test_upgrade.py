@@ -51,6 +51,19 @@ def test_upgrade(folder, case):
     assert read_net(write("net.prototxt", old)).net == text_format.Parse(current, message_class("caffe.NetParameter")())
 
 
+def test_old_transform_fields_in_a_current_layer_are_ignored_aloud(folder):
+    text = 'layer { name: "d" type: "Data" data_param { scale: 0.5 mirror: false } }'
+    with pytest.warns(UserWarning, match='layer "d": data_param.scale is ignored') as caught:
+        net = read_net(write("net.prototxt", text)).net
+    assert len(caught) == 1 and not net.layer[0].HasField("transform_param")
+
+
+@pytest.mark.filterwarnings("error")
+def test_window_data_keeps_its_own_scale(folder):
+    net = read_net(write("net.prototxt", 'layer { type: "WindowData" window_data_param { scale: 0.5 } }')).net
+    assert net.layer[0].transform_param.scale == net.layer[0].window_data_param.scale == 0.5
+
+
 def test_v1_type_names(folder):
     names = {"RELU": "ReLU", "TANH": "TanH", "ABSVAL": "AbsVal", "IM2COL": "Im2col", "HDF5_DATA": "HDF5Data"}
     names |= {"SIGMOID_CROSS_ENTROPY_LOSS": "SigmoidCrossEntropyLoss", "ARGMAX": "ArgMax", "MVN": "MVN"}
