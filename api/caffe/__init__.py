@@ -5,11 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demitasse.caffe.alias import install as install
+    from demitasse.caffe.classifier import Classifier as Classifier
+    from demitasse.caffe.detector import Detector as Detector
     from demitasse.caffe.hosts import Layer as Layer
     from demitasse.caffe.memory import Blob as Blob
     from demitasse.caffe.net import TEST as TEST
     from demitasse.caffe.net import TRAIN as TRAIN
     from demitasse.caffe.net import Net as Net
+    from demitasse.caffe.net_spec import NetSpec as NetSpec
+    from demitasse.caffe.net_spec import layers as layers
+    from demitasse.caffe.net_spec import params as params
+    from demitasse.caffe.net_spec import to_proto as to_proto
     from demitasse.caffe.settings import layer_type_list as layer_type_list
     from demitasse.caffe.settings import set_device as set_device
     from demitasse.caffe.settings import set_mode_cpu as set_mode_cpu
@@ -23,15 +29,21 @@ if TYPE_CHECKING:
     from demitasse.caffe.solver import SGDSolver as SGDSolver
     from demitasse.caffe.solver import Solver as Solver
     from demitasse.caffe.solver import get_solver as get_solver
+    from demitasse.caffe.utilities import Timer as Timer
+    from demitasse.caffe.utilities import init_log as init_log
+    from demitasse.caffe.utilities import log as log
 
 __version__ = "1.0.0"  # of the interface: scripts test it
 
 # Imported on first use: `demitasse python` loads this before a script has set its environment variables.
 _EXPORTS = {
     "alias": ["install"],
+    "classifier": ["Classifier"],
+    "detector": ["Detector"],
     "hosts": ["Layer"],
     "memory": ["Blob"],
     "net": ["TEST", "TRAIN", "Net"],
+    "net_spec": ["NetSpec", "layers", "params", "to_proto"],
     "settings": ["layer_type_list", "set_device", "set_mode_cpu", "set_mode_gpu", "set_random_seed"],
     "solver": [
         "AdaDeltaSolver",
@@ -43,8 +55,9 @@ _EXPORTS = {
         "Solver",
         "get_solver",
     ],
+    "utilities": ["Timer", "init_log", "log"],
 }
-_MODULES = ["proto"]
+_MODULES = ["classifier", "coord_map", "detector", "draw", "io", "net_spec", "proto"]
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 
 __all__ = [*_HOMES, *_MODULES]
