@@ -20,11 +20,11 @@ from demitasse.support.errors import quoted, suggestion
 
 def param_name_dict() -> dict[str, str]:
     """For each layer type with settings of its own, the stem of their field: "InnerProduct" has "inner_product"."""
-    return {
-        field.message_type.name.removesuffix("Parameter"): field.name.removesuffix("_param")
-        for field in caffe_pb2.LayerParameter.DESCRIPTOR.fields
-        if field.name.endswith("_param")
-    }
+    stems: dict[str, str] = {}
+    for field in caffe_pb2.LayerParameter.DESCRIPTOR.fields:
+        if field.name.endswith("_param"):  # a fork's field may reuse a message, but Caffe's own comes first
+            stems.setdefault(field.message_type.name.removesuffix("Parameter"), field.name.removesuffix("_param"))
+    return stems
 
 
 _STEMS = param_name_dict()

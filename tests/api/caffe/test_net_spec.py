@@ -36,6 +36,13 @@ def test_names_and_settings():
     assert parsed(str(n.to_proto())) == copy.deepcopy(n).to_proto() == expected
 
 
+def test_settings_go_to_the_field_named_after_the_type():
+    assert L.ReLU(negative_slope=0.5).to_proto().layer[0].relu_param.negative_slope == 0.5
+    fields = {field.name.replace("_", ""): field.name for field in caffe_pb2.LayerParameter.DESCRIPTOR.fields}
+    for kind, stem in caffe.net_spec.param_name_dict().items():
+        assert fields.get(f"{kind.lower()}param", f"{stem}_param") == f"{stem}_param"
+
+
 def test_unnamed_layers_are_numbered_in_order_and_appear_once():
     x = L.Input()
     first, second = L.ReLU(x), L.ReLU(x)
