@@ -5,6 +5,7 @@ from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.layout import Layout, dense, has_adjacent_channels, is_row_major, view_layout
 from demitasse.ir.schedule import elementwise_inputs, occupies_memory
 from demitasse.ir.value import Map, Value
+from demitasse.support.sizes import product
 
 
 def suits(user: Value, position: int, layout: Layout) -> bool:
@@ -58,6 +59,17 @@ def own_layout(value: Value, layouts: dict[Value, Layout], wanted: bool) -> Layo
     return layout
 
 
+def _channels_last_order(reshape: Value, layout: Layout) -> tuple[int, ...] | None:
+    """An order in which to copy a Reshape's input so that channels that were innermost stay so, as in a shuffle."""
+    shape = reshape.inputs[0].shape
+    if not isinstance(reshape.op, ops.Reshape) or set(reshape.shape[2:]) <= {1} or shape[:1] != reshape.shape[:1]:
+        return None
+    for end in range(2, len(shape)):
+        if product(shape[1:end]) == reshape.shape[1] != 1 and 1 in layout.strides[1:end]:
+            return (0, *range(end, len(shape)), *range(1, end))
+    return None
+
+
 def insert_copies(graph: Graph) -> tuple[Graph, set[Value]]:
     """A graph in which every input suits its user, and those of its values that lie channels-last."""
     wanted = wants_channels_last(graph)
@@ -74,6 +86,10 @@ def insert_copies(graph: Graph) -> tuple[Graph, set[Value]]:
     def suitable(user: Value, position: int) -> Value:
         needed = user.inputs[position]
         if suits(user, position, layouts[needed]):
+            return needed
+        if order := _channels_last_order(user, layouts[needed]):
+            for op in (ops.Transpose(order), tuned.Copy(), ops.Transpose(tuple(map(order.index, range(len(order)))))):
+                needed = settle(op(needed), False)
             return needed
         key = (needed, isinstance(user.op, tuned.Tuned) and position == 0)
         if key not in copies:

@@ -64,3 +64,10 @@ def test_an_input_and_a_repeated_part_are_copied():
         %5 = output(%4, "y") : 2x9x4x4
         """,
     )
+
+
+def test_a_shuffle_of_channels_is_copied_once():
+    x = tuned.Copy(channels_last=True)(given("x", 1, 6, 4, 5))
+    shuffled = build.reshape(build.move_axis(build.reshape(x, (1, 2, 3, 4, 5)), 1, 2), x.shape)
+    after, _ = insert_copies(graph(y=tuned.ChannelSum(3)(shuffled)))
+    assert [value.shape for value in after if isinstance(value.op, tuned.Copy)] == [x.shape, (1, 4, 5, 3, 2)]
