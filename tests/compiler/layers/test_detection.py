@@ -234,7 +234,7 @@ def test_a_head_runs_on_however_many_regions_are_proposed(folder):
 
 
 def test_a_variant_of_the_python_layer_stays_python(folder):
-    with refused("a plan cannot hold this layer"):
+    with refused("(Python)", "rpn.proposal_layer"):
         compiled(RPN + layer("Python", "p d info", "regions", PYTHON.replace("'scales'", "'angles'")))
 
 
