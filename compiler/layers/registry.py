@@ -53,4 +53,5 @@ def host_type(name: str, bottoms: range, tops: range) -> None:
 
 
 def unknown_type(name: str) -> str:
-    return f"unknown layer type {quoted(name)}{suggestion(name, LAYER_TYPES)} ({ADVICE})"
+    is_new = name.casefold() not in map(str.casefold, LAYER_TYPES)
+    return f"unknown layer type {quoted(name)}{suggestion(name, LAYER_TYPES)}" + f" ({ADVICE})" * is_new
