@@ -1,0 +1,4 @@
+function solver = get_solver(prototxt)
+  % The same as caffe.Solver.
+  solver = caffe.Solver(prototxt);
+end
