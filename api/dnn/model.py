@@ -30,12 +30,18 @@ class Model:
         for name, blobs in stored:
             namesakes[name].append(blobs)
         self.layers: dict[int, Layer] = {}  # by position in the net
+        self.own_names: list[str] = []  # OpenCV 4.14 names a Convolution after its top, but scripts use both
         seen: Counter[str] = Counter()
+        taken = {layer.proto.name for layer in net.layers}
         for position, layer in enumerate(self.net.layers):
             if layer.bottoms or not layer.on_host:
                 name, kind = layer.proto.name, types[position]
                 candidates = namesakes[name][: seen[name] + 1] or [{}]
                 unique = f"{name}_{seen[name]}" if seen[name] else name
+                self.own_names.append(unique)
+                if kind == "Convolution" and layer.proto.top[0] not in taken:
+                    unique = layer.proto.top[0]
+                    taken.add(unique)
                 self.layers[position] = Layer(unique, kind, candidates[-1], self._changed)
                 seen[name] += 1
 

@@ -42,7 +42,8 @@ class Net:
         self._path, self._input_names = model.net.path, model.net.fed
         self._layers = [Layer(_INPUT_NAME, "", {}, lambda: None), *model.layers.values()]
         self._definitions = {number: model.net.layers[position] for number, position in enumerate(model.layers, 1)}
-        self._ids = {layer.name: number for number, layer in reversed(list(enumerate(self._layers)))}
+        self._ids = {name: number for number, name in enumerate(model.own_names, 1)}
+        self._ids |= {layer.name: number for number, layer in enumerate(self._layers)}
         self._inputs: dict[str, Array] = {}
         self._requests: dict[tuple[object, ...], _Request] = {}
         model.watchers.append(self._requests.clear)

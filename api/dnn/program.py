@@ -25,7 +25,7 @@ class _Stretch:
         self._outputs = [name for name in made if name in read_later]
         self._model, self._positions, self._parameters = model, positions, Parameters()
         self._weights: dict[str, Array] = {}
-        self._state: dict[str, Array] = {}
+        self._state, self._is_loaded = initial_state({}, ()), False
         compiler = Compiler(model.net, self._parameters, options)
         self._variants = Variants(compiler, self._weights, self._inputs, self._lower)
 
@@ -33,9 +33,9 @@ class _Stretch:
         """The first input decides the weights' shapes, whatever the prototxt declares."""
         parameters = self._parameters
         lowered = lower(self._model.net, parameters, shapes, self._outputs, self._positions)
-        if not self._state:
+        if not self._is_loaded:
             self._weights.update(self._model.weights(parameters.by_layer, parameters.written))
-            self._state = {key: array.copy() for key, array in initial_state(self._weights, parameters.mutable).items()}
+            self._state, self._is_loaded = initial_state(self._weights, parameters.mutable), True
         return lowered
 
     def run(self, blobs: MutableMapping[str, Array]) -> None:

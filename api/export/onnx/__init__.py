@@ -34,9 +34,8 @@ def to_onnx(net: Net, path: StrPath, *, check: bool = True) -> float | None:
         difference = None
         if check and find_spec("onnxruntime"):
             # The model starts from no recurrent state, and the caller's net must keep its own.
-            state = initial_state(origin.weights, compiler.parameters.mutable)
+            fresh = Net(origin, initial_state(origin.weights, compiler.parameters.mutable))
             with net._lock:
-                fresh = Net(origin, {name: array.copy() for name, array in state.items()})
-                difference = check_model(model, fresh, lowered, compiler.net.path)
+                difference = check_model(model, fresh, lowered, compiler.net)
         file.write(model)
     return difference

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from demitasse.compiler.definition import NetDefinition
 from demitasse.compiler.lowering import Lowered
 from demitasse.compiler.passes.static import Static
 from demitasse.ir import ops
@@ -16,14 +17,15 @@ from demitasse.support.sizes import Bindings, Expr, Shape, hint, shape_text, sym
 
 _TOLERANCE = 1e-3  # of an output's largest value; rounding gives about 1e-5, and a wrong formula far more
 _MOST_FLIPPED = 0.1  # the share of an output that may come from near ties which rounding decided the other way
+_ROOMY_IMAGE = (600, 600, 1)  # height, width and scale; in an image smaller than a pixel nothing is proposed
 _SMOOTH = (ops.View, ops.Concat, ops.Reduce, ops.Gather, ops.Matmul, ops.Conv, ops.Deconv, ops.Pool, ops.LRN)
 
 
-def check_model(model: bytes, net: Net, lowered: Lowered, path: str) -> float:
+def check_model(model: bytes, net: Net, lowered: Lowered, definition: NetDefinition) -> float:
     """The largest difference on made-up inputs, as a fraction of an output's largest value. Raises if it is large."""
     import onnxruntime
 
-    inputs = _made_up_inputs(lowered)
+    inputs, path = _made_up_inputs(lowered, definition), definition.path
     expected = net(**inputs)
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, net._origin.threads
@@ -58,14 +60,18 @@ def _symbols_of(shapes: Iterable[Shape]) -> set[str]:
     return {name for shape in shapes for size in shape for name in symbols(size)}
 
 
-def _made_up_inputs(lowered: Lowered) -> dict[str, Array]:
+def _made_up_inputs(lowered: Lowered, definition: NetDefinition) -> dict[str, Array]:
     """Numbers from 0 to 1, which serve as labels and indices too; in another batch, if the net allows it."""
     free = {str(size): hint(size) for shape in lowered.inputs.values() for size in shape if isinstance(size, Expr)}
     other = Bindings({name: (2 if size != 2 else 1) if "batch" in name else size for name, size in free.items()})
     guards = [guard for guard in lowered.guards if symbols(guard.left - guard.right) <= free.keys()]
     size = Bindings(free) if any(guard.violation(other) for guard in guards) else other
     generator = np.random.default_rng(0)
-    return {name: generator.random(size.shape(shape), np.float32) for name, shape in lowered.inputs.items()}
+    inputs = {name: generator.random(size.shape(shape), np.float32) for name, shape in lowered.inputs.items()}
+    for layer in definition.layers:
+        if layer.proto.type == "Proposal" and layer.bottoms[2] in inputs:
+            inputs[layer.bottoms[2]].reshape(-1)[:3] = _ROOMY_IMAGE
+    return inputs
 
 
 def _decided_by_comparing(graph: Graph) -> set[str]:

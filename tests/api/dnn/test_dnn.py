@@ -94,6 +94,12 @@ def test_layer_queries(files, net):
     assert (timings.shape, timings.sum()) == ((5,), ticks)
 
 
+def test_a_convolution_has_its_tops_name_and_answers_to_its_own(folder):
+    settings = "convolution_param { num_output: 1 kernel_size: 1 }"
+    net = from_text(inputs(x=X.shape) + layer("Convolution", "x", "top", settings, name="own"))
+    assert (net.getLayerNames(), net.getLayerId("top"), net.getLayerId("own")) == (("top",), 1, 1)
+
+
 def test_namesakes_are_numbered_and_keep_their_own_weights(folder):
     scale = "scale_param { filler { value: 0 } }"
     write(
