@@ -1,22 +1,30 @@
-"""Writing a fused kernel as C."""
+"""Writing a fused kernel as C or CUDA."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from demitasse.codegen.arguments import Arguments
+from demitasse.codegen.gpu import loops as gpu_loops
+from demitasse.codegen.gpu import products, windows
+from demitasse.codegen.gpu.writer import GpuWriter
 from demitasse.codegen.kernels import contraction, gemm, gemv, loops, search, stencil, winograd
 from demitasse.codegen.kernels.writer import Launch, Writer
-from demitasse.codegen.targets import LINE_FLOATS
-from demitasse.ir import ops, tuned
-from demitasse.ir.value import Op
-from demitasse.support.sizes import Size, minimum, product
+from demitasse.codegen.targets import LINE_FLOATS, Target
+from demitasse.ir import gpu, ops, tuned
+from demitasse.ir.layout import Layout
+from demitasse.ir.schedule import Kernel
+from demitasse.ir.value import Op, Value
+from demitasse.support.sizes import Size, ceil_div, minimum, product
 
-_ALGORITHMS: dict[type[Op], Callable[[Writer], Launch]] = {
-    **search.ALGORITHMS,
+_Algorithms = dict[type[Op] | None, Callable[[Writer], Launch]]  # by the kind of anchor
+
+_CPU: _Algorithms = {
+    None: loops.elementwise,
     ops.Reduce: loops.reduction,
     tuned.ArgMax: stencil.arg_max,
     tuned.ChannelSum: stencil.channel_sum,
@@ -28,6 +36,19 @@ _ALGORITHMS: dict[type[Op], Callable[[Writer], Launch]] = {
     tuned.Winograd: winograd.winograd,
     tuned.WinogradFilters: contraction.winograd_filters,
 }
+_GPU: _Algorithms = {
+    None: gpu_loops.elementwise,
+    gpu.BlockConv: products.convolution,
+    gpu.BlockFilters: products.filters,
+    gpu.ChannelWindow: windows.channel_window,
+    gpu.PartSum: windows.part_sum,
+    ops.Reduce: gpu_loops.reduction,
+    tuned.ArgMax: windows.window,
+    tuned.Contraction: products.matmul,
+    tuned.Spread: windows.window,
+    tuned.Stencil: windows.window,
+}
+_IRREGULAR_BLOCK = 32  # threads: few, as their tasks are few and long
 
 
 @dataclass(frozen=True)
@@ -36,36 +57,49 @@ class Emitted:
     algorithm: str
     arguments: Arguments
     tasks: Size
+    block_threads: int = 0
 
 
 @cache
-def templates() -> jinja2.Environment:
+def templates(language: str = "c") -> jinja2.Environment:
+    """CUDA falls back on the C templates, whose frame is then its own."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates" / "c"),
+        loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates" / name for name in (language, "c")]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(DEPTH_STEP=tuned.DEPTH_STEP, LINE=LINE_FLOATS)
+    environment.globals.update(DEPTH_STEP=tuned.DEPTH_STEP, LINE=LINE_FLOATS, STAGE=gpu.STAGE)
     return environment
 
 
-def emit(writer: Writer) -> Emitted:
-    kernel = writer.kernel
-    launch = (_ALGORITHMS[type(kernel.anchor.op)] if kernel.anchor else loops.elementwise)(writer)
-    source = (
-        templates()
-        .get_template(f"{launch.template}.j2")
-        .render(
-            {"input": None, "second": None, "output": None} | launch.variables,
-            target=writer.target,
-            arguments=writer.arguments,
-            needs_math=writer.output.has_long_functions or (kernel.anchor and writer.input.has_long_functions),
-        )
-    )
-    return Emitted(source, launch.algorithm, writer.arguments, minimum(launch.tasks, product(kernel.shape)))
+def emit(kernel: Kernel, layouts: dict[Value, Layout], target: Target, threads: Size, always_split: bool) -> Emitted:
+    writer = (GpuWriter if target.is_gpu else Writer)(kernel, layouts, target, threads, always_split)
+    kind = type(kernel.anchor.op) if kernel.anchor else None
+    algorithm = search.ALGORITHMS[kind] if kind in search.ALGORITHMS else (_GPU if target.is_gpu else _CPU)[kind]
+    launch, arguments = algorithm(writer), writer.arguments
+    tasks = minimum(launch.tasks, product(kernel.shape))
+
+    def render(language: str, **more: Any) -> str:
+        variables = {"input": None, "second": None, "output": None, "target": target, "arguments": arguments}
+        return templates(language).get_template(f"{launch.template}.j2").render(variables | launch.variables | more)
+
+    if not target.is_gpu:
+        needs_math = writer.output.has_long_functions or (kernel.anchor and writer.input.has_long_functions)
+        return Emitted(render("c", needs_math=needs_math), launch.algorithm, arguments, tasks)
+    block_threads = launch.variables.get("block_threads", _IRREGULAR_BLOCK)
+    if not launch.in_blocks:
+        arguments.add(tasks=tasks)
+        tasks = ceil_div(tasks, block_threads)
+    indirect = [
+        name
+        for name, place in arguments.pointers.items()
+        if isinstance(place, Layout) and isinstance(place.storage.op, ops.Input | ops.Output)
+    ]
+    source = render("cuda", block_threads=block_threads, indirect=indirect)
+    return Emitted(source, launch.algorithm, arguments, tasks, block_threads)
 
 
 @cache

@@ -15,7 +15,7 @@ from demitasse.ir import ops
 from demitasse.ir.layout import Layout
 from demitasse.ir.schedule import Kernel, elementwise_inputs
 from demitasse.ir.value import Map, Scalar, Value
-from demitasse.support.sizes import Expr, Shape
+from demitasse.support.sizes import Expr, Shape, divides
 
 # Any other function is the one of its name in templates/c, prefixed with "vec_".
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
@@ -29,6 +29,7 @@ class Function:
     coordinates: int
     statements: list[str]
     lines: list[tuple[str, bool]]  # addresses worth prefetching for the same index, and whether each is written
+    alignment: int
 
 
 def _literal(number: float) -> str:
@@ -36,7 +37,7 @@ def _literal(number: float) -> str:
         number = float(np.float32(number))
     if math.isfinite(number):
         return f"{np.float32(number)!s}f"
-    return '__builtin_nanf("")' if math.isnan(number) else "-" * (number < 0) + "__builtin_inff()"
+    return "NOT_A_NUMBER" if math.isnan(number) else "-" * (number < 0) + "INFINITE"
 
 
 class Hook:
@@ -95,8 +96,11 @@ class Hook:
         """Of everything it touches, stores first."""
         return [*map(self._strides, (*self.stores, *self.loads)), *map(self._table_strides, self.gathers)]
 
-    def function(self, arguments: Arguments, axes: Sequence[int | None]) -> Function:
-        """The hook over these axes of its shape. None stands for a coordinate that is always 0."""
+    def function(self, arguments: Arguments, axes: Sequence[int | None], alignment: int = 1) -> Function:
+        """The hook over these axes of its shape. None stands for a coordinate that is always 0.
+
+        Vectors are moved whole only where they are sure to start on a multiple of `alignment` floats.
+        """
         names: dict[Value, str] = {self.given: "result"} if self.given else {}
         statements: list[str] = []
         lines: list[tuple[str, bool]] = []
@@ -110,7 +114,9 @@ class Hook:
             virtual = isinstance(layout.storage.op, ops.Positions)
             base = arguments.size(name, layout.offset) if virtual else arguments.pointer(name, layout)
             terms = (f"i{i}" + f" * {step}" * (step != "1") for i, step in enumerate(steps) if step != "0")
-            return " + ".join([base, *terms]), steps[-1]
+            moves = [layout.offset, *(strides[axis] for axis in axes[:-1] if axis is not None)]
+            aligned = alignment == 1 or all(divides(alignment, move) for move in moves)
+            return " + ".join([base, *terms]), steps[-1] if aligned or steps[-1] != "1" else "UNALIGNED"
 
         def load(name: str, value: Value) -> str:
             source = self.layouts[value].storage.op
@@ -120,7 +126,7 @@ class Hook:
                 return f"splat({_literal(source.number)})"
             address, step = place(name, self.layouts[value], self._strides(value))
             if isinstance(source, ops.Positions):
-                return f"{'(vec)' if source.exact else 'to_floats'}(positions({address}, {step}))"
+                return f"{'bits_as_floats' if source.exact else 'to_floats'}(positions({address}, {step}))"
             if step == "1" and value.shape == self.shape:
                 lines.append((address, False))
             return {"0": f"splat(*({address}))", "1": f"load({address}, n)"}.get(step, f"gather({address}, {step}, n)")
@@ -152,4 +158,4 @@ class Hook:
             statements.append(f"{call}, {names[value]}, n);")
         if self.returns:
             statements.append(f"return {names[self.returns]};")
-        return Function(len(axes), statements, lines)
+        return Function(len(axes), statements, lines, alignment)

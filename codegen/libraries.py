@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from demitasse.codegen.cache import Cache
+from demitasse.codegen.nvrtc import Nvrtc
 from demitasse.codegen.toolchain import Toolchain
 
 Progress = Callable[[int, int], None]  # libraries built, and to build
 
 
 def build_libraries(
-    sources: Iterable[str], toolchain: Toolchain, jobs: int, progress: Progress | None = None
+    sources: Iterable[str], toolchain: Toolchain | Nvrtc, jobs: int, progress: Progress | None = None
 ) -> dict[str, bytes]:
-    """A shared library for each source."""
+    """A shared library, or a cubin, for each source."""
     cache, compiler, wanted = Cache(), toolchain.identity, set(sources)
     libraries = {source: library for source in wanted if (library := cache.get(compiler + source))}
     missing = sorted(wanted - libraries.keys(), key=len, reverse=True)

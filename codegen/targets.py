@@ -1,5 +1,6 @@
 """The instruction sets that code is generated for. They differ only by this table."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -17,6 +18,17 @@ class Target:
     features: tuple[str, ...] = ()  # what the processor must have, as compilers spell it
     spellings: Mapping[str, str] = field(default_factory=dict, compare=False)  # see templates/c/vectors.j2
     l2_bytes: int = 512 * 1024
+    precision: str = "fp32"  # of the factors in convolutions and matrix products; sums are always fp32
+    multiprocessors: int = 0
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.machine == "cuda"
+
+    @property
+    def precisions(self) -> tuple[str, ...]:
+        has_tensor_cores = self.is_gpu and int(self.name.removeprefix("sm_")) >= 80
+        return ("fp32", "tf32", "fp16", "bf16") if has_tensor_cores else ("fp32",)
 
 
 _AVX = {
@@ -52,9 +64,18 @@ TARGETS = {
 _ALIASES = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "x86-64-v2": "x86-64", "neon": "aarch64", "arm64": "aarch64"}
 
 
+_MULTIPROCESSORS = {"sm_75": 40, "sm_80": 108, "sm_90": 132}  # of the usual card: T4, A100, H100
+
+
+def gpu_target(name: str, multiprocessors: int | None = None) -> Target:
+    return Target(name, "cuda", 1, 255, multiprocessors=multiprocessors or _MULTIPROCESSORS.get(name, 84))
+
+
 def named_target(name: str) -> Target:
+    if re.fullmatch("sm_[0-9]{2,3}", name):
+        return gpu_target(name)
     if (canonical := _ALIASES.get(name, name)) not in TARGETS:
-        known = ["native", *TARGETS]
+        known = ["native", *TARGETS, *_MULTIPROCESSORS]
         raise Error(f"unknown target {quoted(name)}{suggestion(name, known) or '; choose from ' + listed(known)}")
     return TARGETS[canonical]
 

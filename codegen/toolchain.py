@@ -10,6 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from demitasse.codegen.nvrtc import Nvrtc
 from demitasse.codegen.targets import Target
 from demitasse.support.errors import Error
 
@@ -55,8 +56,10 @@ class Toolchain:
             raise Error(f"cannot run the C compiler {self.command[0]}: {error}") from None
 
 
-def find_toolchain(target: Target, host_machine: str) -> Toolchain:
+def find_toolchain(target: Target, host_machine: str) -> Toolchain | Nvrtc:
     """The compiler that CC names, else the system's, else ziglang's, which alone builds for other machines."""
+    if target.is_gpu:
+        return Nvrtc(target.name)
     if target.machine == host_machine:
         chosen = shlex.split(os.environ.get("CC", ""))
         for name, *options in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:

@@ -6,7 +6,6 @@ from graphlib import TopologicalSorter
 
 from demitasse.codegen.arguments import Fault, Scratch
 from demitasse.codegen.emit import emit
-from demitasse.codegen.kernels.writer import Writer
 from demitasse.compiler.definition import LayerDefinition
 from demitasse.compiler.options import Options
 from demitasse.compiler.passes.in_place import share_in_place
@@ -60,10 +59,11 @@ def assemble(
         return ("fault", step), 0
 
     for result in graph.results:
-        buffer_of(schedule.layouts[result].storage, 0)
+        key = buffer_of(schedule.layouts[result].storage, 0)
+        buffers[key] = replace(buffers[key], is_result=True)
     launches = []
     for step, kernel in enumerate(schedule.kernels):
-        emitted = emit(Writer(kernel, schedule.layouts, options.target, threads, options.tuning == "force"))
+        emitted = emit(kernel, schedule.layouts, options.target, threads, options.tuning == "force")
         launches.append((emitted, [pointer(place, step) for place in emitted.arguments.pointers.values()]))
 
     buffers = _placed(buffers)
@@ -82,6 +82,7 @@ def assemble(
                 tasks=emitted.tasks,
                 pointers=tuple((numbers[key], offset) for key, offset in pointers),
                 sizes=tuple(emitted.arguments.sizes.values()),
+                block_threads=emitted.block_threads,
             )
         )
     return Program(tuple(buffers.values()), tuple(steps), counts=tuple(counts))

@@ -15,6 +15,7 @@ from demitasse.compiler.passes.algorithms import choose_algorithms
 from demitasse.compiler.passes.decompose import decompose
 from demitasse.compiler.passes.fold import fold_constants
 from demitasse.compiler.passes.fusion import fuse
+from demitasse.compiler.passes.gpu_algorithms import choose_gpu_algorithms
 from demitasse.compiler.passes.layout import insert_copies
 from demitasse.compiler.passes.pooling import hoist_pooling
 from demitasse.compiler.passes.recompute import recompute
@@ -36,7 +37,11 @@ from demitasse.support.sizes import hints
 def optimize(graph: Graph, options: Options, has_gradients: bool = False) -> Graph:
     graph = decompose(fold_constants(simplify(factor_sums(graph) if has_gradients else graph)))
     graph = hoist_pooling(hoist_strides(graph))
-    graph = simplify(split_reductions(choose_algorithms(graph, options.target, options.threads, options.tuning)))
+    if options.target.is_gpu:
+        graph = choose_gpu_algorithms(graph, options.target, options.tuning)
+    else:
+        graph = choose_algorithms(graph, options.target, options.threads, options.tuning)
+    graph = simplify(split_reductions(graph))
     return recompute(graph) if has_gradients else graph
 
 
@@ -68,7 +73,7 @@ def plan_for(lowered: Lowered, net: NetDefinition, options: Options, preparing_o
         main, options = Graph([]), replace(options, target=preparing_on)
     scheduled = schedule(main)
     prepare, constants = _name_constants(prepare)
-    sources = {runner_source(): 0}
+    sources = {} if options.target.is_gpu else {runner_source(): 0}
     program = assemble(scheduled, lowered.inputs, options, net.layers, sources)
     return Plan(
         platform=options.platform,

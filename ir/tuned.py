@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from demitasse.ir.ops import Window, window_places
 from demitasse.ir.value import Op
-from demitasse.support.sizes import Shape, product
+from demitasse.support.sizes import Shape, Size, product
 
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
 FILTER_CHANNELS = 96  # inputs, and outputs, whose filters' Winograd gradients one task sums
@@ -129,7 +129,7 @@ class Contraction(Op):
     """
 
     depth_axes: int
-    parts: int
+    parts: Size
     tile: Tile
     ones: int = 0
 

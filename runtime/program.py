@@ -26,6 +26,7 @@ class Buffer:
     first: int = 0  # the steps over which an arena buffer is live
     last: int = 0
     above: tuple[int, ...] = ()  # the buffers that it is placed above, all earlier in the program's list
+    is_result: bool = False  # an output, or state that the program changes
 
     @cached_property
     def bytes(self) -> Size:
@@ -40,6 +41,7 @@ class Step:
     tasks: Size
     pointers: tuple[tuple[int, Size], ...]  # a buffer, and an offset in floats
     sizes: tuple[Size, ...]
+    block_threads: int = 0  # on a GPU, where each task is a block
 
 
 @dataclass(frozen=True)

@@ -168,6 +168,11 @@ def round_up(a: Size, multiple: Size) -> Size:
     return ceil_div(a, multiple) * multiple
 
 
+def divides(divisor: int, size: Size) -> bool:
+    """Whether it does for every value of the symbols."""
+    return all(coefficient % divisor == 0 for coefficient in _terms(size).values())
+
+
 def shape_text(shape: Iterable[Size]) -> str:
     texts = [str(size) for size in shape]
     return "x".join(f"({text})" if "+" in text or "-" in text[1:] else text for text in texts) or "scalar"

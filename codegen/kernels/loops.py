@@ -14,7 +14,7 @@ _STREAM_CHUNK = 1024  # floats that one unit of work covers along the vectors
 _TRANSPOSE_CHUNK = 32  # fewer when each lane is on a cache line of its own, so that those lines stay cached
 
 
-def _runs(shape: Shape, axes: Sequence[int], strides: list[Shape]) -> list[Run]:
+def loop_runs(shape: Shape, axes: Sequence[int], strides: list[Shape]) -> list[Run]:
     """`axes` as few loops as possible, in the memory order of the operand that moves along the most of them."""
     leader = max(strides, key=lambda each: sum(each[axis] != 0 for axis in axes), default=(0,) * len(shape))
     return list(coalesce(shape, sorted(axes, key=lambda axis: -abs(hint(leader[axis]))), strides))
@@ -35,7 +35,7 @@ def _lane_cost(writer: Writer, run: Run, strides: list[Shape], arithmetic: int) 
 def elementwise(writer: Writer) -> Launch:
     hook, shape = writer.output, writer.kernel.shape
     strides = hook.strides()
-    runs = _runs(shape, range(len(shape)), strides) or [(1, None)]
+    runs = loop_runs(shape, range(len(shape)), strides) or [(1, None)]
     along = min(reversed(runs), key=lambda run: _lane_cost(writer, run, strides, hook.cost))
     runs.remove(along)
     # In a transposition, the axis along which the scattered operand is contiguous goes innermost.
@@ -58,8 +58,8 @@ def reduction(writer: Writer) -> Launch:
     op, source, sink, arguments = writer.anchor.op, writer.input, writer.output, writer.arguments
     assert isinstance(op, ops.Reduce)
     shape, read = source.shape, source.strides()
-    kept = _runs(shape, [axis for axis in range(len(shape)) if axis not in op.axes], read + sink.strides())
-    reduced = _runs(shape, op.axes, read)
+    kept = loop_runs(shape, [axis for axis in range(len(shape)) if axis not in op.axes], read + sink.strides())
+    reduced = loop_runs(shape, op.axes, read)
     along = min([*kept, *reduced][::-1], key=lambda run: _lane_cost(writer, run, read, source.cost + 1))
     across_lanes = along in reduced
     (reduced if across_lanes else kept).remove(along)

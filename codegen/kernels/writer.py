@@ -22,6 +22,7 @@ class Launch:
     algorithm: str  # for people
     tasks: Size
     variables: dict[str, Any]
+    in_blocks: bool = False  # on a GPU, each task is a block of threads and not one thread
 
 
 @dataclass

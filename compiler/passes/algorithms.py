@@ -1,4 +1,4 @@
-"""Choosing a tuned algorithm, and its tile, for each convolution, product, pooling and LRN."""
+"""Choosing a CPU's algorithm, and its tile, for each convolution, product, pooling and LRN."""
 
 import math
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ _MOST_SUMS = 4096
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
 
 
-def _expected(value: Value) -> tuple[int, ...]:
+def expected_shape(value: Value) -> tuple[int, ...]:
     extents = (max(hint(size), _LEAST_FREE_EXTENT) if isinstance(size, Expr) else size for size in value.shape[2:])
     return tuple(max(size, 1) for size in (*hints(value.shape[:2]), *extents))
 
@@ -31,6 +31,21 @@ def _added(sums: Value, parts: int) -> Value:
     """The total of partial sums that lie one above another."""
     shape = (sums.shape[0] // parts, *sums.shape[1:])
     return build.reshape(build.reduce("sum", build.reshape(sums, (parts, *shape)), (0,)), shape) if parts > 1 else sums
+
+
+def pooling(pool: Value, x: Value) -> Value:
+    op, channels = pool.op, x.shape[1]
+    assert isinstance(op, ops.Pool)
+    if not isinstance(channels, int):
+        return decompose.pool(x, op)
+    if pool.shape[2:] == (1, 1) and tuple(w.size + w.before for w in op.windows) == x.shape[2:]:
+        return decompose.pool(x, op) if any(w.before for w in op.windows) else build.reduce(op.function, x, (2, 3))
+    return tuned.Stencil(op.windows, channels, op.function)(x)
+
+
+def is_depthwise(conv: Value) -> bool:
+    assert isinstance(conv.op, ops.Conv)
+    return 1 < conv.op.groups == conv.shape[1] == conv.inputs[0].shape[1] and len(conv.op.windows) == 2
 
 
 @dataclass(frozen=True)
@@ -46,9 +61,9 @@ class _Chooser:
                 users = rewriting.users(value)
                 return None if len(users) == 1 and halves(users[0]) else self.convolution(value)
             case Value(ops.Pool(), (Value(ops.Conv()) as conv,)):
-                return self.winograd(conv, pool=2) or self.pooling(value, rewriting.redo(conv, self.convolution(conv)))
+                return self.winograd(conv, pool=2) or pooling(value, rewriting.redo(conv, self.convolution(conv)))
             case Value(ops.Pool(), (x,)):
-                return self.pooling(value, x)
+                return pooling(value, x)
             case Value(ops.ConvFilters() as op, (x, g)):
                 return self.conv_filters(x, g, op)
             case Value(ops.Matmul(), (a, b)):
@@ -56,17 +71,6 @@ class _Chooser:
             case Value(ops.LRN() as op, (x,)):
                 return decompose.local_response(x, op, tuned.ChannelSum(op.size)(x * x))
         return decompose.to_plain_loops(value, rewriting)
-
-    def pooling(self, pool: Value, x: Value) -> Value:
-        op, channels = pool.op, x.shape[1]
-        assert isinstance(op, ops.Pool)
-        if not isinstance(channels, int):
-            return decompose.pool(x, op)
-        if pool.shape[2:] == (1, 1) and tuple(w.size + w.before for w in op.windows) == x.shape[2:]:
-            return (
-                build.reduce(op.function, x, (2, 3)) if not any(w.before for w in op.windows) else decompose.pool(x, op)
-            )
-        return tuned.Stencil(op.windows, channels, op.function)(x)
 
     def matmul(self, a: Value, b: Value) -> Value:
         filters = b.inputs[0] if isinstance(b.op, ops.Transpose) else build.transpose(b, (1, 0))
@@ -101,7 +105,7 @@ class _Chooser:
 
     def winograd_filters(self, x: Value, g: Value, op: ops.ConvFilters) -> Value | None:
         outputs, channels, *taps = hints(op.result(x.shape, g.shape))
-        result, each = _expected(g), outputs // op.groups
+        result, each = expected_shape(g), outputs // op.groups
         choice = _suits_winograd(op.windows) and costs.winograd_filters(
             self.target, result, tuple(taps), channels, op.groups
         )
@@ -128,7 +132,7 @@ class _Chooser:
         op, (x, filters) = conv.op, conv.inputs
         assert isinstance(op, ops.Conv)
         outputs = hint(filters.shape[0])
-        if 1 < op.groups == outputs == x.shape[1] and len(op.windows) == 2:
+        if is_depthwise(conv):
             return tuned.Stencil(op.windows, outputs, "dot")(x, packing.panels(filters, 1, self.target.lanes))
         if transformed := self.winograd(conv) or self.strided_winograd(conv):
             return transformed
@@ -137,7 +141,7 @@ class _Chooser:
 
     def product(self, x: Value, filters: Value, windows: tuple[ops.Window, ...], groups: int) -> Value:
         outputs, depth = hint(filters.shape[0]), hint(product(filters.shape[1:]))
-        batch, _, *extents = _expected(ops.Conv(windows)(x, filters))
+        batch, _, *extents = expected_shape(ops.Conv(windows)(x, filters))
         pixels = batch * math.prod(extents)
         if pixels <= _FEW_ROWS and groups == 1 and set(x.shape[2:]) <= {1} and depth == x.shape[1]:
             # Memory delivers long reads fastest, so there is one panel for each thread, if its sums fit in cache.
@@ -151,7 +155,7 @@ class _Chooser:
     def direct_cycles(self, conv: Value) -> float:
         assert isinstance(conv.op, ops.Conv)
         outputs, *depths = hints(conv.inputs[1].shape)
-        pixels = math.prod(_expected(conv)) // outputs
+        pixels = math.prod(expected_shape(conv)) // outputs
         return costs.direct(self.target, pixels, math.prod(depths), outputs, conv.op.groups).cycles
 
     def winograd(self, conv: Value, pool: int = 1, to_beat: float | None = None) -> Value | None:
@@ -160,7 +164,7 @@ class _Chooser:
         outputs, channels, *sizes = hints(filters.shape)
         if not _suits_winograd(op.windows) or op.groups == outputs > 1:
             return None
-        choice = costs.winograd(self.target, _expected(conv), tuple(sizes), channels, op.groups, pool)
+        choice = costs.winograd(self.target, expected_shape(conv), tuple(sizes), channels, op.groups, pool)
         if not choice or not (self.force or choice.cycles < (to_beat or self.direct_cycles(conv))):
             return None
         weights = packing.winograd_panels(filters, op.groups, choice.tile.vectors * self.target.lanes, choice.block)
@@ -174,7 +178,7 @@ class _Chooser:
             w.stride == 1 or w.size <= w.stride or w.dilation > 1 or w.before < 0 for w in op.windows
         ):
             return None
-        copying = costs.COPY_CYCLES * math.prod(_expected(x))
+        copying = costs.COPY_CYCLES * math.prod(expected_shape(x))
         return self.winograd(decompose.without_stride(x, filters, op), to_beat=self.direct_cycles(conv) - copying)
 
 

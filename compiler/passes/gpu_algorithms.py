@@ -1,0 +1,104 @@
+"""Choosing a GPU's algorithm, and its tile, for each convolution, product, pooling and LRN."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from demitasse.codegen.targets import Target
+from demitasse.compiler.passes import decompose
+from demitasse.compiler.passes.algorithms import expected_shape, is_depthwise, pooling
+from demitasse.ir import build, gpu, ops, tuned
+from demitasse.ir.graph import Graph, Rewriting
+from demitasse.ir.tuned import Tile
+from demitasse.ir.value import Value
+from demitasse.support.sizes import Shape, Size, ceil_div, hint, hints, maximum, minimum, product
+
+# These follow from the hardware's proportions. None has been fitted to timings.
+_TILES = [Tile(*sides) for sides in ((128, 128), (128, 64), (64, 128), (64, 64), (128, 32), (32, 128), (32, 64))]
+_BUSY_AREA = 128 * 128  # sums in progress that keep one multiprocessor's arithmetic busy
+_FETCH_COST = 16  # multiply-adds that take as long as fetching one factor
+_LEAST_SHARE = 4 * gpu.STAGE  # terms in a part, beside which storing its sums costs little
+_FEW_ROWS = 2  # up to here a product only waits on its weights, and a reduction reads them as fast
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    target: Target
+    force: bool
+
+    def __call__(self, value: Value, rewriting: Rewriting) -> Value | None:
+        match value:
+            case Value(ops.Conv() as op, (x, filters)) if is_depthwise(value):
+                return tuned.Stencil(op.windows, op.groups, "dot")(x, build.transpose(filters, (1, 2, 3, 0)))
+            case Value(ops.Conv() as op, (x, filters)):
+                return self.convolution(value, op, x, filters)
+            case Value(ops.ConvFilters() as op, (x, g)) if not op.groups == x.shape[1] == g.shape[1]:
+                return self.filters(value, op, x, g)
+            case Value(ops.Matmul(), (a, b)) if self.force or hint(a.shape[0]) > _FEW_ROWS:
+                return self.matmul(a, b)
+            case Value(ops.Pool(), (x,)):
+                return pooling(value, x)
+            case Value(ops.LRN() as op, (x,)):
+                return decompose.local_response(x, op, gpu.ChannelWindow(op.size)(x * x))
+        return _plainly(value, rewriting)
+
+    def convolution(self, conv: Value, op: ops.Conv, x: Value, filters: Value) -> Value:
+        outputs, weights = hint(conv.shape[1]), build.move_axis(filters, 1, filters.rank - 1)
+        sizes = (product([conv.shape[0], *conv.shape[2:]]), outputs // op.groups, product(filters.shape[1:]))
+        tile = self.tile(math.prod(expected_shape(conv)) // outputs, *hints(sizes[1:]), groups=op.groups)
+        return self.in_parts(
+            lambda parts: gpu.BlockConv(op.windows, outputs, op.groups, tile, parts)(x, weights),
+            conv.shape,
+            self.parts(tile, op.groups, *sizes),
+        )
+
+    def filters(self, value: Value, op: ops.ConvFilters, x: Value, g: Value) -> Value:
+        sizes = (g.shape[1] // op.groups, product(value.shape[1:]), product([g.shape[0], *g.shape[2:]]))
+        tile = self.tile(*hints(sizes), groups=op.groups)
+        return self.in_parts(
+            lambda parts: gpu.BlockFilters(op.windows, op.groups, tile, parts)(x, g),
+            value.shape,
+            self.parts(tile, op.groups, *sizes),
+        )
+
+    def matmul(self, a: Value, b: Value) -> Value:
+        shape, first = (a.shape[0], b.shape[1]), build.transpose(a, (1, 0))
+        tile = self.tile(*hints(shape), hint(b.shape[0]), groups=1)
+        return self.in_parts(
+            lambda parts: tuned.Contraction(1, parts, tile)(build.aligned(first, 1, 3), build.aligned(b, 1, 3)),
+            shape,
+            self.parts(tile, 1, *shape, b.shape[0]),
+        )
+
+    def tile(self, rows: int, columns: int, depth: int, *, groups: int) -> Tile:
+        def cost(tile: Tile) -> float:
+            """In multiply-adds, for the busiest multiprocessor."""
+            parts, area = hint(self.parts(tile, groups, rows, columns, depth)), tile.rows * tile.vectors
+            blocks = parts * groups * math.ceil(rows / tile.rows) * math.ceil(columns / tile.vectors)
+            each = (area + _FETCH_COST * (tile.rows + tile.vectors)) * depth / parts + area * _FETCH_COST * 2
+            return math.ceil(blocks / self.target.multiprocessors) * each
+
+        return min(_TILES, key=cost)
+
+    def parts(self, tile: Tile, groups: int, rows: Size, columns: Size, depth: Size) -> Size:
+        """As many as fill the GPU. If the sizes at hand need only one, so do all."""
+        blocks = maximum(groups * ceil_div(rows, tile.rows) * ceil_div(columns, tile.vectors), 1)
+        wanted = self.target.multiprocessors * _BUSY_AREA // (tile.rows * tile.vectors)
+        limits = (3, ceil_div(depth, gpu.STAGE)) if self.force else (wanted // blocks, depth // _LEAST_SHARE)
+        parts = maximum(minimum(*limits), 1)
+        return parts if hint(parts) > 1 else 1
+
+    @staticmethod
+    def in_parts(sums: Callable[[Size], Value], shape: Shape, parts: Size) -> Value:
+        return sums(1) if parts == 1 else gpu.PartSum(parts, shape)(sums(parts))
+
+
+def _plainly(value: Value, rewriting: Rewriting) -> Value | None:
+    if isinstance(value.op, tuned.ChannelSum):
+        return gpu.ChannelWindow(value.op.size)(*value.inputs)
+    return decompose.to_plain_loops(value, rewriting)
+
+
+def choose_gpu_algorithms(graph: Graph, target: Target, tuning: str = "auto") -> Graph:
+    """`tuning` "force" tiles and splits every product, and "off" takes plain loops; both are for tests."""
+    return graph.rewrite(_plainly if tuning == "off" else _Chooser(target, tuning == "force"))
