@@ -32,7 +32,7 @@ def compile(
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     precision: str = "fp32",
     threads: int | None = None,
     target: str | None = None,
@@ -51,8 +51,10 @@ def compile(
     weights: a .caffemodel, binary or HDF5. Without it the net can be inspected and saved, but not run.
     shapes: input shapes to use instead of those that the prototxt declares.
     outputs: the blobs to return, instead of those that no layer reads.
+    device: "cpu", "cuda" or "cuda:N"; by default the CPU, unless `target` names a GPU.
+    precision: of the factors in convolutions and matrix products: "fp32", or on a GPU "tf32", "fp16" or "bf16".
     threads: by default OMP_NUM_THREADS, else every core that the process may use.
-    target: an instruction set; by default DEMITASSE_TARGET, else "native".
+    target: an instruction set, or a GPU such as "sm_90"; by default DEMITASSE_TARGET, else "native".
     dynamic: make the saved plan take any image size, not only any batch.
     phase, stages, level: the state that layers' include and exclude rules are matched against.
     allow_python: import the modules that the net's Python layers name, and run them. Such a net cannot be saved.
@@ -72,7 +74,7 @@ def compile(
         return PythonNet(net, options, _names(outputs or net.results), weights)
     compiler = Compiler(net, Parameters(), options)
     origin = _Compiled(compiler, net.input_shapes(shapes or {}), _names(outputs or net.results), weights, dynamic)
-    if shapes and weights is not None and not options.platform.obstacle():
+    if shapes and weights is not None and not options.platform.obstacle(options.gpu):
         origin.bind(origin.shapes)
     return Net(origin, initial_state(origin.weights, compiler.parameters.mutable))
 
@@ -122,6 +124,7 @@ class _Compiled:
         net, parameters = compiler.net, compiler.parameters
         self.path: StrPath = net.path
         self.threads, self.inputs, self.outputs = compiler.options.threads, inputs, outputs
+        self.gpu = compiler.options.gpu if compiler.options.target.is_gpu else None
         self.ignored_inputs: Sequence[str] = net.ignored_inputs
         self.sources: Sequence[StrPath | None] = [net.path, weights]
         self.shapes = tuple(inputs.values())
@@ -142,7 +145,7 @@ class _Compiled:
 
     def _check(self, shapes: Shapes) -> None:
         """Say in the caller's terms why the net cannot run on these shapes, if it cannot."""
-        self._compiler.options.platform.check(str(self.path))
+        self._compiler.options.platform.check(str(self.path), self.gpu or 0)
         if not self.has_weights:
             raise Error(f"{self.path}: it was compiled without weights, so it cannot run; give them with weights=")
         pairs = list(zip(self.inputs.items(), shapes, strict=True))
@@ -167,15 +170,14 @@ class _Compiled:
     def describe(self) -> Plan:
         return next((session.plan for session in self._variants.sessions), None) or self._draft
 
-    def export(self) -> tuple[Plan, dict[str, Array] | None]:
+    def export(self) -> tuple[Plan, Mapping[str, Array] | None]:
         for session in self._variants.sessions:
             return session.plan, session.prepared
         (plan,) = self._compiler.build([self._draft])
         if not self.has_weights:
             return plan, None
-        foreign = plan.platform.obstacle()
-        session = Session(
-            self._compiler.native_preparer(self._variants.lower(self.shapes)) if foreign else plan, self.threads
-        )
+        foreign = plan.platform.obstacle(self.gpu or 0)
+        preparer = self._compiler.native_preparer(self._variants.lower(self.shapes)) if foreign else plan
+        session = Session(preparer, self.threads, gpu=self.gpu or 0)
         session.prepare(self.weights)
         return plan, session.prepared

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from demitasse.report import MemoryPlan, memory_plan
 from demitasse.runtime import machine
 from demitasse.runtime.executor import Binding, Shapes
+from demitasse.runtime.memory import NamedArrays
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.plan_file import Stored, read_plan, write_plan
@@ -27,6 +29,7 @@ class Origin(Protocol):
 
     path: StrPath
     threads: int
+    gpu: int | None
     inputs: dict[str, tuple[int, ...]]
     ignored_inputs: Sequence[str]
     outputs: list[str]
@@ -37,17 +40,18 @@ class Origin(Protocol):
     def describe(self) -> Plan:
         """The plan that would be saved, perhaps without its machine code."""
 
-    def export(self) -> tuple[Plan, dict[str, Array] | None]:
+    def export(self) -> tuple[Plan, Mapping[str, Array] | None]:
         """The plan to save, and its prepared weights."""
 
 
 class Net:
     """A compiled net. `demitasse.compile` and `demitasse.load` make one; calling it runs it."""
 
-    def __init__(self, origin: Origin, state: dict[str, Array]) -> None:
+    def __init__(self, origin: Origin, state: NamedArrays) -> None:
         self._origin, self._state = origin, state
         self._names = list(origin.inputs)
         self._lock = threading.Lock()
+        self._convert = as_floats if origin.gpu is None else partial(_for_gpu, origin.gpu)
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
@@ -70,10 +74,13 @@ class Net:
         return memory_plan(self.plan, self._origin.threads)
 
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
-        """Run on inputs given by name or in order. Returns new float32 arrays, by output name."""
+        """Run on inputs given by name or in order. Returns new float32 arrays, by output name.
+
+        On a GPU, inputs may be CuPy or PyTorch arrays that are already there; the outputs are then CuPy arrays.
+        """
         if arrays or list(named) != self._names:
             named = self._by_name(arrays, named)
-        inputs = {name: as_floats(name, array) for name, array in named.items()}
+        inputs = {name: self._convert(name, array) for name, array in named.items()}
         with self._lock:
             session, binding = self._origin.bind(tuple([array.shape for array in inputs.values()]))
             return session.executor.run(binding, inputs, self._state)
@@ -113,10 +120,22 @@ def as_floats(name: str, given: ArrayLike) -> Array:
     return array.astype(np.float32, order="C", copy=False)
 
 
+def _for_gpu(gpu: int, name: str, given: Any) -> Any:
+    from demitasse.runtime.gpu import is_on_gpu, open_gpu
+
+    if not is_on_gpu(given):
+        return as_floats(name, given)
+    try:
+        return open_gpu(gpu).import_array(given)
+    except (Error, BufferError) as error:
+        raise Error(f"input {quoted(name)}: {error}") from None
+
+
 class _PlanFile:
-    def __init__(self, path: StrPath, session: Session, weights: StrPath | None) -> None:
+    def __init__(self, path: StrPath, session: Session, weights: StrPath | None, gpu: int) -> None:
         program = session.plan.main
         self.path, self.threads, self._session = path, session.threads, session
+        self.gpu = gpu if session.plan.platform.is_gpu else None
         self.inputs = {name: hints(shape) for name, shape in program.shapes("input").items()}
         self.ignored_inputs: Sequence[str] = session.plan.ignored_inputs
         self.outputs = list(program.shapes("output"))
@@ -131,29 +150,35 @@ class _PlanFile:
     def describe(self) -> Plan:
         return self._session.plan
 
-    def export(self) -> tuple[Plan, dict[str, Array] | None]:
+    def export(self) -> tuple[Plan, Mapping[str, Array] | None]:
         return self._session.plan, self._session.prepared
 
 
-def load(path: StrPath, weights: StrPath | None = None, *, threads: int | None = None) -> Net:
+def load(
+    path: StrPath, weights: StrPath | None = None, *, threads: int | None = None, device: str | None = None
+) -> Net:
     """Load a plan file. `weights` is for a plan compiled without them, or replaces those that it has.
 
-    A plan holds machine code, which this runs: load only plans that you trust.
+    A plan runs on the kind of device that it was compiled for; `device="cuda:1"` chooses among GPUs.
+    It holds machine code, which this runs: load only plans that you trust.
     """
     stored = read_plan(path)
-    plan, state = stored.plan, stored.state
-    plan.platform.check(str(path))
+    plan, state, gpu = stored.plan, NamedArrays(stored.state), machine.gpu_number(device or "cpu")
+    if device and plan.platform.is_gpu == (gpu is None):
+        raise Error(f"{path}: it was compiled for {plan.platform.target}, so it cannot run on {quoted(device)}")
+    gpu = gpu or 0
+    plan.platform.check(str(path), gpu)
     if weights is not None:
         from demitasse.protos.matching import match_all_weights
         from demitasse.protos.weights import read_weights
 
         arrays = match_all_weights(plan.slots, read_weights(weights), str(weights), plan.constants)
-        session = Session(plan, machine.thread_count(threads))
+        session = Session(plan, machine.thread_count(threads), gpu=gpu)
         session.prepare(arrays)
-        state = initial_state({key: arrays[key].copy() for key in plan.main.shapes("state") if key in arrays}, arrays)
+        state = initial_state(arrays, plan.main.shapes("state"))
     elif stored.prepared is None:
         raise Error(f"{path}: it was compiled without weights; give them with --weights (weights=)")
     else:
-        session = Session(plan, machine.thread_count(threads), stored.prepared)
+        session = Session(plan, machine.thread_count(threads), stored.prepared, gpu)
     session.executor  # noqa: B018 (loads the machine code now, so that a failure to is reported here)
-    return Net(_PlanFile(path, session, weights), state)
+    return Net(_PlanFile(path, session, weights, gpu), state)

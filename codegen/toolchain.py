@@ -48,7 +48,10 @@ class Toolchain:
             with tempfile.TemporaryDirectory(prefix="demitasse-") as folder:
                 Path(folder, "kernel.c").write_text(source)
                 command = [*self.command, "kernel.c", "-o", "kernel.so", *libraries]
-                done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+                # In a session of its own, so that a terminal's Ctrl-C, which only asks a solver to stop, spares it.
+                done = subprocess.run(
+                    command, cwd=folder, capture_output=True, text=True, errors="replace", start_new_session=True
+                )
                 if done.returncode:
                     raise Error(f"the C compiler failed: {shlex.join(command)}\n{done.stderr[:2000]}".rstrip())
                 return Path(folder, "kernel.so").read_bytes()

@@ -14,7 +14,7 @@ from demitasse.ir import ops
 from demitasse.ir.layout import Layout, allocated_shape
 from demitasse.ir.schedule import Schedule
 from demitasse.ir.value import Op, Value
-from demitasse.runtime.program import THREADS, Buffer, Count, Kind, Program, Step
+from demitasse.runtime.program import FAULT_FLOATS, THREADS, Buffer, Count, Kind, Program, Step
 from demitasse.support.sizes import Shape, Size, hint, symbol
 
 _KINDS: dict[type[Op], Kind] = {
@@ -55,7 +55,7 @@ def assemble(
         if isinstance(place, Scratch):
             buffers["scratch", step] = Buffer("scratch", "arena", (threads, place.floats), step, step)
             return ("scratch", step), 0
-        buffers["fault", step] = Buffer("fault", "fault", (3,))
+        buffers["fault", step] = Buffer("fault", "fault", (FAULT_FLOATS,), step, step)
         return ("fault", step), 0
 
     for result in graph.results:

@@ -63,7 +63,7 @@ class Compiler:
         values = [(v.op, [numbers[i] for i in v.inputs], sorted(at)) for v, at in lowered.graph.origins.items()]
         inputs = [(name, shape, hints(shape)) for name, shape in lowered.inputs.items()]
         names = [(layer.proto.name, layer.tops) for layer in self.net.layers]
-        return repr((_own_version(), replace(self.options, progress=None), values, inputs, names))
+        return repr((_own_version(), replace(self.options, progress=None, gpu=0), values, inputs, names))
 
     def _run_passes(self, lowered: Lowered, preparing_on: Target | None = None) -> Plan:
         from demitasse.compiler.pipeline import plan_for  # with networkx and Jinja2, a third of a cached compile

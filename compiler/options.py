@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from demitasse.codegen.libraries import Progress
-from demitasse.codegen.targets import Target, best_target, named_target
+from demitasse.codegen.targets import Target, best_target, gpu_target, named_target
 from demitasse.runtime import machine
 from demitasse.runtime.plan import Platform
 from demitasse.support.errors import Error, listed, quoted
@@ -19,10 +19,12 @@ class Options:
     threads: int
     tuning: str = "auto"
     progress: Progress | None = None
+    gpu: int = 0  # which one, if the target is a GPU
 
     @property
     def platform(self) -> Platform:
-        return Platform(self.target.name, self.target.machine, sys.platform, self.target.features)
+        target = self.target
+        return Platform(target.name, target.machine, sys.platform, target.features, target.precision)
 
 
 def native_target() -> Target:
@@ -30,19 +32,38 @@ def native_target() -> Target:
     return replace(target, l2_bytes=machine.l2_bytes() or target.l2_bytes)
 
 
+def _target(given: str | None, device: str | None, gpu: int | None) -> Target:
+    """A target that is given implies its device. The environment's counts only for the device that it fits."""
+    name = given or os.environ.get("DEMITASSE_TARGET") or "native"
+    if name != "native":
+        target = named_target(name)
+        if target.is_gpu == (gpu is not None) or (given and device is None):
+            return target
+        if given:
+            raise Error(f"target {quoted(name)} is not for device {quoted(str(device))}")
+    if gpu is None:
+        return native_target()
+    from demitasse.runtime.gpu import open_gpu
+
+    found = open_gpu(gpu)
+    return gpu_target(found.target, found.properties["multiProcessorCount"])
+
+
 def choose_options(
     target: str | None = None,
     threads: int | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     precision: str = "fp32",
     progress: Progress | None = None,
 ) -> Options:
     """Fill in the defaults from the environment and the machine."""
-    tuning = os.environ.get("DEMITASSE_TUNING") or "auto"
-    choices = (("device", device, ["cpu"]), ("precision", precision, ["fp32"]), ("DEMITASSE_TUNING", tuning, _TUNINGS))
-    for what, given, known in choices:
-        if given not in known:
-            raise Error(f"{what} {quoted(str(given))} is not supported; choose from {listed(known)}")
-    name = target or os.environ.get("DEMITASSE_TARGET") or "native"
-    chosen = native_target() if name == "native" else named_target(name)
-    return Options(chosen, machine.thread_count(threads), tuning, progress)
+    tuning, gpu = os.environ.get("DEMITASSE_TUNING") or "auto", machine.gpu_number(device or "cpu")
+    if tuning not in _TUNINGS:
+        raise Error(f"DEMITASSE_TUNING {quoted(tuning)} is not supported; choose from {listed(_TUNINGS)}")
+    chosen = _target(target, device, gpu)
+    if precision not in chosen.precisions:
+        raise Error(
+            f"precision {quoted(str(precision))} is not supported on {chosen.name}; "
+            f"choose from {listed(chosen.precisions)}"
+        )
+    return Options(replace(chosen, precision=precision), machine.thread_count(threads), tuning, progress, gpu or 0)

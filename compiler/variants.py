@@ -10,6 +10,7 @@ from contextlib import suppress
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import Lowered
 from demitasse.runtime.executor import Binding, Shapes
+from demitasse.runtime.memory import Memory
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.session import Session
@@ -31,7 +32,7 @@ class Variants:
     def __init__(
         self,
         compiler: Compiler,
-        weights: Mapping[str, Array],
+        weights: Mapping[str, Array | Memory],
         inputs: Sequence[str],
         lowering: Lowering,
         dynamic: bool = False,
@@ -64,8 +65,9 @@ class Variants:
         return with_free(())
 
     def adopt(self, plan: Plan) -> Session:
-        plan.platform.check(self.compiler.net.path)
-        session = Session(plan, self.compiler.options.threads)
+        options = self.compiler.options
+        plan.platform.check(self.compiler.net.path, options.gpu)
+        session = Session(plan, options.threads, gpu=options.gpu)
         session.prepare(self.weights)
         if len(self.sessions) == _MOST_VARIANTS:
             del self.sessions[list(self.sessions)[2]]
@@ -93,6 +95,12 @@ class Variants:
             session.prepare(self.weights, changed)
             changed.clear()
         return session, session.executor.bind(shapes)
+
+    def use(self, compiler: Compiler) -> None:
+        """Start again, with another device's compiler."""
+        self.compiler = compiler
+        self.sessions.clear()
+        self._chosen.clear()
 
     def invalidate(self, keys: Collection[str]) -> None:
         for session, changed in self.sessions.items():

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from demitasse.support.errors import Error
+from demitasse.support.errors import Error, quoted
 
 MOST_THREADS = 256
 
@@ -41,6 +41,14 @@ def usable_cores() -> int:
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def gpu_number(device: str) -> int | None:
+    """Of a device named "cuda" or "cuda:N"; None for "cpu"."""
+    kind, colon, number = str(device).partition(":")
+    if device != "cpu" and (kind != "cuda" or (colon and not number.isdecimal())):
+        raise Error(f'device {quoted(str(device))} is not supported; choose from "cpu", "cuda" and "cuda:NUMBER"')
+    return None if device == "cpu" else int(number or 0)
 
 
 def thread_count(asked: int | None) -> int:

@@ -16,17 +16,39 @@ class Platform:
     machine: str
     system: str
     features: tuple[str, ...]
+    precision: str = "fp32"
 
-    def obstacle(self) -> str | None:
+    @property
+    def is_gpu(self) -> bool:
+        return self.machine == "cuda"
+
+    def obstacle(self, gpu: int = 0) -> str | None:
         """Why code built for it cannot run here."""
+        if self.is_gpu:
+            return _gpu_obstacle(self.target, gpu)
         if (self.machine, self.system) != (machine.architecture(), sys.platform):
-            return f"it is for {self.machine} {self.system}, and this is {machine.architecture()} {sys.platform}"
-        missing = [feature for feature in self.features if feature not in machine.features()]
-        return f"this processor lacks {', '.join(missing).upper()}" if missing else None
+            problem = f"it is for {self.machine} {self.system}, and this is {machine.architecture()} {sys.platform}"
+        elif missing := [feature for feature in self.features if feature not in machine.features()]:
+            problem = f"this processor lacks {', '.join(missing).upper()}"
+        else:
+            return None
+        return f"{problem}; compile for a target that it has"
 
-    def check(self, subject: str) -> None:
-        if obstacle := self.obstacle():
-            raise Error(f"{subject}: cannot run target {self.target}: {obstacle}; compile for a target that it has")
+    def check(self, subject: str, gpu: int = 0) -> None:
+        if obstacle := self.obstacle(gpu):
+            raise Error(f"{subject}: cannot run target {self.target}: {obstacle}")
+
+
+def _gpu_obstacle(target: str, index: int) -> str | None:
+    from demitasse.runtime.gpu import open_gpu
+
+    try:
+        found = open_gpu(index).target
+    except Error as error:
+        return str(error)
+    # A cubin runs on later GPUs of the same major version.
+    fits = found[:-1] == target[:-1] and found[-1] >= target[-1]
+    return None if fits else f"GPU {index} is {found}; compile for that target"
 
 
 @dataclass(frozen=True)
@@ -35,7 +57,7 @@ class Plan:
     main: Program
     prepare: Program  # from parameters to the main program's prepared weights
     constants: dict[str, Array]  # the prepare program's inputs that need no weight file
-    sources: tuple[str, ...]  # the runner's, then the kernels'
+    sources: tuple[str, ...]  # for a CPU the runner's, then the kernels'
     ir: str
     libraries: tuple[bytes, ...] = ()  # one for each source
     name: str = ""

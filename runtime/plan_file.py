@@ -6,6 +6,7 @@ import json
 import mmap
 import struct
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -31,8 +32,8 @@ _RECORDS = {kind.__name__: kind for kind in (Buffer, Count, sizes.Guard, Platfor
 @dataclass(frozen=True)
 class Stored:
     plan: Plan
-    prepared: dict[str, Array] | None  # None in a plan compiled without weights
-    state: dict[str, Array]
+    prepared: Mapping[str, Array] | None  # None in a plan compiled without weights
+    state: Mapping[str, Array]
 
 
 def _tuples(data: Any) -> Any:

@@ -10,6 +10,7 @@ from demitasse.support.sizes import Bindings, Guard, Shape, Size, product, shape
 
 THREADS = "threads"  # a symbol that every program may use
 ALIGNMENT = 64  # bytes
+FAULT_FLOATS = 3  # a flag, the index that was out of range, and its limit
 
 Kind = Literal["input", "output", "state", "parameter", "prepared", "arena", "fault"]
 
@@ -23,7 +24,7 @@ class Buffer:
     name: str
     kind: Kind
     shape: Shape
-    first: int = 0  # the steps over which an arena buffer is live
+    first: int = 0  # the steps over which an arena or fault buffer is live
     last: int = 0
     above: tuple[int, ...] = ()  # the buffers that it is placed above, all earlier in the program's list
     is_result: bool = False  # an output, or state that the program changes

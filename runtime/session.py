@@ -6,7 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from demitasse.runtime.cpu_executor import CpuExecutor
 from demitasse.runtime.executor import Executor
+from demitasse.runtime.memory import Memory, NamedArrays
 from demitasse.runtime.native import Array, allocate
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.program import Program, Step, aligned
@@ -40,22 +42,32 @@ def _affected(program: Program, changed: Collection[str]) -> list[Step]:
 
 
 class Session:
-    def __init__(self, plan: Plan, threads: int, prepared: dict[str, Array] | None = None) -> None:
-        self.plan, self.threads = plan, threads
+    def __init__(self, plan: Plan, threads: int, prepared: Mapping[str, Array] | None = None, gpu: int = 0) -> None:
+        """`gpu` says which, if the plan is for one."""
+        self.plan, self.threads, self._gpu = plan, threads, gpu
         self.parameters = set(plan.prepare.shapes("parameter"))
         shapes = {name: hints(shape) for name, shape in plan.prepare.shapes("output").items()}
-        self.prepared = pack(shapes)[0] if prepared is None else prepared
+        self.prepared = NamedArrays(pack(shapes)[0] if prepared is None else prepared)
+
+    def _executor(self, program: Program, fixed: NamedArrays) -> Executor:
+        if not self.plan.platform.is_gpu:
+            return CpuExecutor(program, self.plan.libraries, self.threads, fixed)
+        from demitasse.runtime.gpu import open_gpu
+        from demitasse.runtime.gpu_executor import GpuExecutor
+
+        return GpuExecutor(program, self.plan.libraries, open_gpu(self._gpu), fixed)
 
     @cached_property
     def executor(self) -> Executor:
-        return Executor(self.plan.main, self.plan.libraries, self.threads, self.prepared)
+        return self._executor(self.plan.main, self.prepared)
 
-    def prepare(self, parameters: Mapping[str, Array], changed: Collection[str] | None = None) -> None:
+    def prepare(self, parameters: Mapping[str, Array | Memory], changed: Collection[str] | None = None) -> None:
         """Compute the prepared weights, or only those that depend on the `changed` parameters."""
         program = self.plan.prepare
         only = None if changed is None else _affected(program, changed)
         if only != [] and program.steps:
-            arrays = {**self.plan.constants, **parameters}
-            fixed = {name: np.ascontiguousarray(arrays[name]) for name in self.parameters}
-            executor = Executor(program, self.plan.libraries, self.threads, fixed)
-            executor.run(executor.bind(()), {}, {}, self.prepared, only)
+            given = {**self.plan.constants, **parameters}
+            fixed = {name: given[name] for name in self.parameters}
+            fixed |= {name: np.ascontiguousarray(x) for name, x in fixed.items() if not isinstance(x, Memory)}
+            executor = self._executor(program, NamedArrays(fixed))
+            executor.run_into(executor.bind(()), {}, self.prepared.memories, NamedArrays(), only)

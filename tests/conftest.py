@@ -12,7 +12,7 @@ _POISON = 0x7FC0BEEF  # a NaN that no arithmetic on ordinary numbers gives
 
 
 def pytest_configure(config):
-    for name in ("DEMITASSE_TUNING", "DEMITASSE_TARGET", "OMP_NUM_THREADS"):
+    for name in ("DEMITASSE_TUNING", "DEMITASSE_TARGET", "OMP_NUM_THREADS", *(n for n in os.environ if "GLOG_" in n)):
         os.environ.pop(name, None)
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
         folder = os.environ["DEMITASSE_CACHE"] = tempfile.mkdtemp(prefix="demitasse-tests-")
@@ -22,7 +22,7 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def poisoned_memory(monkeypatch):
     """Arenas and prepared weights start as NaN, between margins that no kernel may write to."""
-    from demitasse.runtime import executor, native, session
+    from demitasse.runtime import cpu_executor, native, session
 
     blocks = []
 
@@ -32,7 +32,7 @@ def poisoned_memory(monkeypatch):
         blocks.append((purpose, block.view(np.uint32)))
         return block[_MARGIN:-_MARGIN]
 
-    for module in (executor, session):
+    for module in (cpu_executor, session):
         monkeypatch.setattr(module, "allocate", allocate)
     yield
     for purpose, block in blocks:

@@ -47,7 +47,7 @@ class ParameterBlob(Blob):
 
     @property
     def diff(self) -> Array:
-        return self._engine.parameter_diff(self._key).reshape(self._shape)
+        return self._engine.parameter_diff(self._key).view().reshape(self._shape)
 
     @property
     def shape(self) -> tuple[int, ...]:

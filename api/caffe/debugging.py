@@ -13,7 +13,7 @@ def log_shapes(store: Store) -> None:
     total = 0
     for layer in store.net.layers:
         log.info(f"Setting up {quoted(layer.proto.name)[1:-1]}")
-        for array in (store.blobs[top].array for top in layer.tops):
+        for array in (store.blobs[top].read() for top in layer.tops):
             log.info(f"Top shape: {''.join(f'{size} ' for size in array.shape)}({array.size})")
             total += array.nbytes
         log.info(f"Memory required for data: {total}")  # by Caffe's count, which ignores all sharing
@@ -46,12 +46,12 @@ def log_backward(engine: Engine, position: int) -> None:
             log.info(f"{head} bottom blob {bottom} diff: {_size(engine.store.diffs[bottom].array)}")
     for index, (key, needed) in enumerate(zip(_keys(engine, position), need.blobs, strict=True)):
         if needed:
-            log.info(f"{head} param blob {index} diff: {_size(engine.parameter_diff(key))}")
+            log.info(f"{head} param blob {index} diff: {_size(engine.parameter_diff(key).read())}")
 
 
 def log_norms(engine: Engine) -> None:
     keys = engine.store.parameters
-    both = [engine.store.arrays[key] for key in keys], [engine.parameter_diff(key) for key in keys]
+    both = [engine.store.arrays[key] for key in keys], [engine.parameter_diff(key).read() for key in keys]
     sums = ", ".join(f"{sum(np.abs(array).sum() for array in arrays):g}" for arrays in both)
     lengths = ", ".join(f"{sum(np.square(array).sum() for array in arrays) ** 0.5:g}" for arrays in both)
     log.info(f"    [Backward] All net params (data, diff): L1 norm = ({sums}); L2 norm = ({lengths})")

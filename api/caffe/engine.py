@@ -8,19 +8,21 @@ inputs, weights and state that the pass ran on.
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from demitasse.caffe.memory import Memory
-from demitasse.caffe.stages import Arrays, Memories, Observer, Stages, run_into
+from demitasse.caffe.settings import current_device
+from demitasse.caffe.stages import Memories, Observer, Stages, run_into
 from demitasse.caffe.store import Store
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import Lowered, lower
+from demitasse.compiler.options import choose_options
 from demitasse.compiler.training import diff_name
 from demitasse.compiler.variants import Variants
 from demitasse.runtime.executor import IndexFault
+from demitasse.runtime.memory import Memory, NamedArrays
 from demitasse.runtime.native import Array
 from demitasse.runtime.session import Session
 from demitasse.runtime.state import SEED
@@ -36,10 +38,10 @@ _MOST_KEPT = 8  # hidden blobs that a fast program is recompiled to store; a scr
 class _Pass:
     """A run of a fast program, whose hidden blobs have yet to be filled in."""
 
-    state: dict[str, Array]
+    state: dict[str, Memory]
     lacks_diffs: bool
     lacks_data: bool = True
-    updates: dict[str, Array] = field(default_factory=dict)  # what has since been subtracted from each parameter
+    updates: dict[str, Memory] = field(default_factory=dict)  # what has since been subtracted from each parameter
 
 
 def _same_bits(a: Array, b: Array) -> bool:
@@ -51,7 +53,9 @@ def _forward_pass(compiler: Compiler, outputs: Sequence[str], inputs: Mapping[st
 
 
 class Engine:
-    def __init__(self, compiler: Compiler, store: Store) -> None:
+    def __init__(self, compiler: Compiler, store: Store, mode: str | None = None) -> None:
+        """With a `mode`, the device that the compiler is for, it follows pycaffe's mode from then on."""
+        self._mode = mode
         net, blobs = compiler.net, store.blobs
         self.compiler, self.store, self._everything = compiler, store, range(len(net.layers))
         # A Python layer that only gives data runs before a fast program. Any other has a place inside the passes.
@@ -89,6 +93,16 @@ class Engine:
     def open(self) -> Stages:
         return Stages(self.compiler, self.store)
 
+    def follow_mode(self) -> None:
+        """If the script has chosen another device, go on there with the same blobs and weights."""
+        if self._mode in (None, device := current_device()):
+            return
+        options = choose_options(threads=self.compiler.options.threads, device=device)
+        self._mode, self.compiler = device, replace(self.compiler, options=options)
+        self._fast.clear()
+        if "open" in vars(self):
+            self.open.use(self.compiler)
+
     def share(self, other: "Engine", memories: Mapping[str, Memory]) -> None:
         """Use these of another net's parameters as our own."""
         self._catch_up()
@@ -108,7 +122,7 @@ class Engine:
 
     def reshape(self) -> None:
         """Have every blob follow the inputs' shapes. That can wait if a built program takes them."""
-        shapes = tuple(self.store.blobs[name].array.shape for name in self.compiler.net.fed)
+        shapes = tuple(self.store.blobs[name].shape for name in self.compiler.net.fed)
         if not any(program.find(shapes) for program in self._fast.values()):
             self.store.reshape()
         self._shapes_due = True  # also after a replay, which brings back the shapes of the last pass
@@ -120,7 +134,7 @@ class Engine:
             if self._shapes_due:
                 self._shapes_due = False
                 self.store.reshape()
-        return memory.array.shape
+        return memory.shape
 
     def expose(self, memory: Memory) -> None:
         """A script is about to read or write this memory."""
@@ -136,15 +150,16 @@ class Engine:
                 engine.expose(memory)
         return memory
 
-    def parameter_diff(self, key: str) -> Array:
+    def parameter_diff(self, key: str) -> Memory:
         """After a solver's step it holds the update."""
         arrays, name = self.store.arrays, diff_name(key)
         if name not in arrays:
-            update = arrays.get(self._update_names.get(key, name))
-            arrays[name] = np.zeros(arrays[key].shape, np.float32) if update is None else update.copy()
-        elif self._last and self._last.updates.get(key) is arrays[name]:
-            self._last.updates[key] = arrays[name].copy()
-        return arrays[name]
+            diff = arrays.sized(name, arrays.memories[key].shape)
+            if self._update_names.get(key, name) != name:
+                diff.assign(arrays.memories[self._update_names[key]])
+        elif self._last and self._last.updates.get(key) is arrays.memories[name]:
+            self._last.updates[key] = arrays.memories[name].copy()
+        return arrays.memories[name]
 
     def _invalidate(self, keys: Collection[str]) -> None:
         for program in self._fast.values():
@@ -154,6 +169,7 @@ class Engine:
 
     def _begin_pass(self) -> set[Memory]:
         """Take in what the script did since the last pass. Returns the blobs that it may read after this one."""
+        self.follow_mode()
         wanted, changed = set(), []
         seen, self._as_last_run = self._as_last_run, {}
         for memory in list(self._exposed):
@@ -231,22 +247,26 @@ class Engine:
             outputs = [name for name, memory in store.blobs.items() if memory in self._stored and memory.name == name]
             fed = self.compiler.net.fed
             self._fast[program] = Variants(
-                self.compiler, store.arrays, fed, partial(program, outputs), any_batch=is_forward
+                self.compiler, store.arrays.memories, fed, partial(program, outputs), any_batch=is_forward
             )
         for host in self._before:
             host.forward()
         for memory in self._fed:
             if memory.is_viewed or memory in self._computed:
                 self._as_last_run[memory] = memory.array.copy()
-        state = {name: store.arrays[name].copy() for name in store.carried if name in store.arrays}
+        state = {name: store.arrays.memories[name].copy() for name in store.recalled if name in store.arrays}
         if learned or self._mutable:
             self.will_change([*learned, *self._mutable])
         with self._naming_records():
-            run_into(self._fast[program], store.blobs, store.arrays)
+            run_into(self._fast[program], store.blobs, store.arrays, self._look_ahead)
         self._last = _Pass(state, lacks_diffs=not is_forward)
         for host in self._after:
             host.forward()
         return True
+
+    def _look_ahead(self) -> None:
+        for host in self.store.sources:
+            host.look_ahead()
 
     def sessions(self, program: WholeNet) -> list[Session]:
         """What a fast program has been compiled to so far."""
@@ -254,10 +274,10 @@ class Engine:
 
     def updated(self, names: Mapping[str, str]) -> None:
         """A solver has subtracted from each parameter the array of this name."""
-        arrays, self._update_names = self.store.arrays, names
+        arrays, self._update_names = self.store.arrays.memories, names
         for key, name in names.items():
             if (diff := arrays.get(diff_name(key))) is not None and diff is not arrays[name]:
-                diff[...] = arrays[name]
+                diff.assign(arrays[name])
         if self._last:
             self._last.updates = {key: arrays[name] for key, name in names.items()}
         for memory in self._as_last_run.keys() & self._keys:
@@ -291,7 +311,7 @@ class Engine:
             self._last.lacks_diffs = False
 
     @contextmanager
-    def _as_it_was(self, last: _Pass, hidden: Iterable[Memory]) -> Iterator[tuple[Memories, Arrays]]:
+    def _as_it_was(self, last: _Pass, hidden: Iterable[Memory]) -> Iterator[tuple[Memories, NamedArrays]]:
         """The blobs and arrays of the last pass, with stand-ins for the `hidden` blobs, which must not be written."""
         stand_ins = {memory: Memory(memory.name) for memory in hidden}
         stand_ins |= {
@@ -301,10 +321,13 @@ class Engine:
         keys = [self._keys[memory] for memory in now]
         try:
             for memory, key in zip(now, keys, strict=True):
-                memory.array[...] = self._as_last_run.get(memory, memory.array) + last.updates.get(key, 0)
+                update = last.updates[key].read() if key in last.updates else 0
+                memory.array[...] = self._as_last_run.get(memory, memory.array) + update
             self.open.invalidate(keys)
-            arrays = {name: self.store.arrays[name] for name in (*self.store.parameters, SEED)}
-            arrays |= {name: array.copy() for name, array in last.state.items()}
+            store, kept = self.store, self.store.arrays.memories
+            state = {name: kept[name] for name in store.carried if name in kept and name not in store.recalled}
+            copies = {name: memory.copy() for name, memory in (state | last.state).items()}
+            arrays = NamedArrays({name: kept[name] for name in (*store.parameters, SEED)} | copies)
             yield {name: stand_ins.get(memory, memory) for name, memory in self.store.blobs.items()}, arrays
         finally:
             for memory, values in now.items():

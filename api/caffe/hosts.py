@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from demitasse.caffe.memory import Blob, Memory
+from demitasse.caffe.memory import Blob
 from demitasse.compiler.definition import LayerDefinition
+from demitasse.runtime.memory import Memory
 from demitasse.support.errors import Error, quoted
 
 
@@ -40,6 +41,12 @@ class SourceHost(Host):
     def forward(self) -> None:
         for top, array in zip(self.tops, self.source.next(), strict=True):
             top.adopt(array)
+
+    def look_ahead(self) -> None:
+        """Send the next batch on its way while the GPU works on this one."""
+        if peek := getattr(self.source, "peek", None):
+            for top, array in zip(self.tops, peek(), strict=False):
+                top.expect(array)
 
 
 class SinkHost(Host):

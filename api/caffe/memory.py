@@ -1,54 +1,14 @@
-"""The memory behind a blob, and whether a script can still write to it."""
+"""pycaffe's Blob, over plain memory."""
 
 import math
 import operator
-import weakref
 from collections.abc import Sequence
 
-import numpy as np
-
 from demitasse.compiler.layers.context import MOST_ELEMENTS
+from demitasse.runtime.memory import Memory
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error, quoted
 from demitasse.support.sizes import shape_text
-
-
-class _Holder:
-    """The base of every view that a script gets. A slice outlives the view it was cut from, but not this."""
-
-    def __init__(self, array: Array) -> None:
-        self.array, self.__array_interface__ = array, array.__array_interface__
-
-
-class Memory:
-    def __init__(self, name: str, array: Array | None = None, fill: float = 0) -> None:
-        self.name, self._fill = name, fill
-        self._holders: weakref.WeakSet[_Holder] = weakref.WeakSet()
-        self.adopt(np.zeros(0, np.float32) if array is None else array)
-
-    def adopt(self, array: Array) -> None:
-        self.array, self._whole = array, array.reshape(-1)
-        if self._holders:
-            self._holders.clear()
-
-    def reshape(self, shape: tuple[int, ...]) -> Array:
-        """As in Caffe, contents and earlier views survive unless it has to grow."""
-        if shape != self.array.shape:
-            count = math.prod(shape)
-            if count > self._whole.size:
-                # Zeros take no memory until they are written, and most blobs never are.
-                self.adopt(np.full(count, self._fill, np.float32) if self._fill else np.zeros(count, np.float32))
-            self.array = self._whole[:count].reshape(shape)
-        return self.array
-
-    def view(self) -> Array:
-        holder = _Holder(self.array)
-        self._holders.add(holder)
-        return np.asarray(holder)
-
-    @property
-    def is_viewed(self) -> bool:
-        return bool(self._holders)
 
 
 def checked_shape(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
@@ -73,11 +33,11 @@ class Blob:
 
     @property
     def diff(self) -> Array:
-        return self._diff.reshape(self.shape)
+        return self._diff.reshape(self.shape).view()
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._memory.array.shape
+        return self._memory.shape
 
     def reshape(self, *sizes: int) -> None:
         self._memory.reshape(checked_shape(self._memory.name, sizes))

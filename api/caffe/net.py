@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from demitasse.caffe.blob import NetBlob, ParameterBlob
 from demitasse.caffe.engine import Engine
 from demitasse.caffe.hosts import PythonHost
-from demitasse.caffe.memory import Blob, Memory
-from demitasse.caffe.settings import new_generator
+from demitasse.caffe.memory import Blob
+from demitasse.caffe.settings import current_device, new_generator
 from demitasse.caffe.store import Store
 from demitasse.compiler.definition import NetDefinition, define, with_splits
 from demitasse.compiler.driver import Compiler
@@ -22,6 +22,7 @@ from demitasse.compiler.options import Options, choose_options
 from demitasse.protos.matching import match_weights, unmatched_layers
 from demitasse.protos.text import read_net
 from demitasse.protos.weights import StoredBlob, read_weights, write_hdf5_weights, write_weights
+from demitasse.runtime.memory import Memory
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error, listed, quoted, suggestion
 from demitasse.support.files import StrPath, refuse_overwriting
@@ -56,15 +57,20 @@ class Net:
         if phase not in (TRAIN, TEST):
             raise Error(f"phase is {phase!r} but must be caffe.TRAIN or caffe.TEST")
         definition = define(read_net(network_file), "TEST" if phase else "TRAIN", stages or (), level)
-        self._build(definition, new_generator(), choose_options(), weights)
+        self._build(definition, new_generator(), choose_options(device=current_device()), current_device(), weights)
 
     @classmethod
     def _of(
-        cls, definition: NetDefinition, generator: np.random.Generator, options: Options, donor: "Net | None" = None
+        cls,
+        definition: NetDefinition,
+        generator: np.random.Generator,
+        options: Options,
+        mode: str | None = None,
+        donor: "Net | None" = None,
     ) -> "Net":
-        """A solver's net, which shares the `donor`'s weights."""
+        """A solver's net, which shares the `donor`'s weights. Without a `mode` it stays on its device."""
         net = cls.__new__(cls)
-        net._build(definition, generator, options, donor=donor)
+        net._build(definition, generator, options, mode, donor=donor)
         return net
 
     def _build(
@@ -72,6 +78,7 @@ class Net:
         definition: NetDefinition,
         generator: np.random.Generator,
         options: Options,
+        mode: str | None,
         weights: StrPath | None = None,
         donor: "Net | None" = None,
     ) -> None:
@@ -79,7 +86,7 @@ class Net:
         self._store = store = Store(net, generator)
         self._warned = False
         store.fill({} if weights is None else self._read(weights), self._matching(donor) if donor else {})
-        self._engine = engine = Engine(Compiler(net, store.table, options), store)
+        self._engine = engine = Engine(Compiler(net, store.table, options), store, mode)
         if donor:
             self.share_with(donor)
 
@@ -105,7 +112,7 @@ class Net:
             (slots.layer, {index: StoredBlob(array) for index, array in enumerate(other._arrays(position))})
             for position, slots in other._store.table.by_layer.items()
         ]
-        memories = {memory.array.ctypes.data: memory for memory in other._store.parameters.values()}
+        memories = {memory.read().ctypes.data: memory for memory in other._store.parameters.values()}
         found = match_weights(self._store.table.slots, stored, other._definition.path)
         return {key: memories[array.ctypes.data] for key, array in found.items()}
 
@@ -136,10 +143,9 @@ class Net:
 
     def _arrays(self, position: int, diffs: bool = False) -> list[Array]:
         slots = self._store.table.by_layer.get(position)
-        array_of = self._engine.parameter_diff if diffs else self._store.arrays.__getitem__
-        return (
-            [array_of(key).reshape(shape) for key, shape in zip(slots.keys, slots.shapes, strict=True)] if slots else []
-        )
+        memory_of = self._engine.parameter_diff if diffs else self._store.parameters.__getitem__
+        pairs = zip(slots.keys, slots.shapes, strict=True) if slots else ()
+        return [memory_of(key).read().reshape(shape) for key, shape in pairs]
 
     def save(self, path: StrPath, write_diff: bool = False) -> None:
         refuse_overwriting(path, self._definition.path)
@@ -165,7 +171,7 @@ class Net:
 
     def clear_param_diffs(self) -> None:
         for key in self._store.parameters:
-            self._engine.parameter_diff(key)[...] = 0
+            self._engine.parameter_diff(key).clear()
 
     def reshape(self) -> None:
         """Have every blob follow the inputs' shapes."""

@@ -20,6 +20,7 @@ from demitasse.net import Net, as_floats
 from demitasse.protos.matching import match_all_weights, unmatched_layers
 from demitasse.protos.weights import read_weights
 from demitasse.runtime.executor import Binding, Shapes
+from demitasse.runtime.memory import NamedArrays
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.session import Session
@@ -33,11 +34,12 @@ class _Pieces:
     def __init__(self, net: NetDefinition, options: Options, outputs: list[str], weights: StrPath | None) -> None:
         self.path: StrPath = net.path
         self.threads, self.inputs, self.outputs = options.threads, net.input_shapes({}), outputs
+        self.gpu: int | None = None  # Python layers need their blobs on the host
         self.ignored_inputs: Sequence[str] = net.ignored_inputs
         self.sources: Sequence[StrPath | None] = [net.path, weights]
         self._store = store = Store(net, np.random.default_rng(0))
         self._compiler = Compiler(net, store.table, options)
-        self._first_shapes = {name: memory.array.shape for name, memory in store.blobs.items()}
+        self._first_shapes = {name: memory.shape for name, memory in store.blobs.items()}
         found = store.table.written | {key: memory.array for key, memory in store.parameters.items()}
         if weights is not None:
             found = match_all_weights(store.table.slots, read_weights(weights), str(weights), found)
@@ -60,14 +62,14 @@ class _Pieces:
             made.update(dict.fromkeys(net.layers[position].tops))
         outputs = [name for name in made if name in later]
         lowering = partial(lower, net, store.table, outputs=outputs, positions=positions)
-        return [Variants(self._compiler, store.arrays, list(read), lowering)] if outputs else []
+        return [Variants(self._compiler, store.arrays.memories, list(read), lowering)] if outputs else []
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if not self._has_weights:
             raise Error(f"{self.path}: it was compiled without weights, so it cannot run; give them with weights=")
         blobs = self._store.blobs
         for name, array in inputs.items():
-            blobs[name].reshape(array.shape)[...] = array
+            blobs[name].reshape(array.shape).array[...] = array
         for step in self._steps:
             if isinstance(step, Host):
                 step.forward()
@@ -102,7 +104,7 @@ class _Pieces:
     def bind(self, shapes: Shapes) -> tuple[Session, Binding]:
         raise self._refusal()
 
-    def export(self) -> tuple[Plan, dict[str, Array] | None]:
+    def export(self) -> tuple[Plan, Mapping[str, Array] | None]:
         raise self._refusal()
 
     def _refusal(self) -> Error:
@@ -116,7 +118,7 @@ class _Pieces:
 class PythonNet(Net):
     def __init__(self, net: NetDefinition, options: Options, outputs: list[str], weights: StrPath | None) -> None:
         self._pieces = _Pieces(net, options, outputs, weights)
-        super().__init__(self._pieces, {})
+        super().__init__(self._pieces, NamedArrays())
 
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
         inputs = {name: as_floats(name, array) for name, array in self._by_name(arrays, named).items()}

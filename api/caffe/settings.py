@@ -3,9 +3,10 @@
 import numpy as np
 
 from demitasse.compiler.layers import LAYER_TYPES
-from demitasse.support.errors import Error
+from demitasse.runtime.gpu import open_gpu
 
 _seeds = np.random.SeedSequence()
+_on_gpu, _gpu = False, 0
 
 
 def set_random_seed(seed: int) -> None:
@@ -19,15 +20,25 @@ def new_generator() -> np.random.Generator:
 
 
 def set_mode_cpu() -> None:
-    """The CPU is the only device, so there is nothing to change."""
+    """For every thread, and for nets that already exist."""
+    global _on_gpu
+    _on_gpu = False
 
 
 def set_mode_gpu() -> None:
-    raise Error("this demitasse runs on the CPU only; call set_mode_cpu() instead")
+    """For every thread, and for nets that already exist. Raises Error if there is no GPU."""
+    global _on_gpu
+    open_gpu(_gpu)
+    _on_gpu = True
 
 
 def set_device(device_id: int) -> None:
-    raise Error(f"this demitasse runs on the CPU only, so there is no GPU {device_id}")
+    global _gpu
+    _gpu = open_gpu(device_id).index
+
+
+def current_device() -> str:
+    return f"cuda:{_gpu}" if _on_gpu else "cpu"
 
 
 def layer_type_list() -> list[str]:

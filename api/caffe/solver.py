@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from demitasse.caffe import debugging, resume
 from demitasse.caffe.net import Net
-from demitasse.caffe.settings import new_generator
+from demitasse.caffe.settings import current_device, new_generator
 from demitasse.caffe.stages import run_into
 from demitasse.caffe.store import Store
 from demitasse.compiler.options import choose_options
@@ -21,10 +21,11 @@ from demitasse.compiler.training import NORM, RATE, Training, history_name
 from demitasse.compiler.variants import Variants
 from demitasse.net import as_floats
 from demitasse.protos.matching import match_weights, unmatched_layers
-from demitasse.protos.schema import enum_name
+from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.snapshots import SolverState, read_solver_state, writing_solver_state
 from demitasse.protos.text import read_solver
 from demitasse.protos.weights import StoredBlob, read_weights
+from demitasse.runtime.gpu import open_gpu
 from demitasse.runtime.log import log
 from demitasse.runtime.native import Array
 from demitasse.runtime.rates import bias_correction, learning_rate
@@ -40,17 +41,22 @@ class Solver(SolverLoop):
     """Trains the net that a solver prototxt names.
 
     weights: .caffemodel files to fine-tune from, instead of any that the solver names.
+    device: "cpu", "cuda" or "cuda:N". By default a GPU if the file says `solver_mode: GPU` and there is one.
+    precision: of the factors in convolutions and matrix products; weights and sums stay fp32.
     threads: by default OMP_NUM_THREADS, else every core that the process may use.
     level, stages: added to the training net's state.
     """
 
     _type: str | None = None  # overrides the file's
+    _follows_mode = False
 
     def __init__(
         self,
         solver_file: StrPath,
         weights: StrPath | Sequence[StrPath] | None = None,
         *,
+        device: str | None = None,
+        precision: str = "fp32",
         threads: int | None = None,
         level: int | None = None,
         stages: Sequence[str] = (),
@@ -62,17 +68,16 @@ class Solver(SolverLoop):
         self._prefix = snapshot_prefix(p, path)
         if p.snapshot:
             self._check_prefix()
-        if p.HasField("solver_mode") and enum_name(p, "solver_mode") == "GPU":
-            log.info("solver_mode is GPU, but this demitasse runs on the CPU only, so it trains on the CPU")
+        mode = current_device() if self._follows_mode and not device else None
         train, tests = solver_nets(p, path)
         super().__init__(p, train.name)
         generator = np.random.default_rng(p.random_seed) if p.random_seed >= 0 else new_generator()
-        options = choose_options(threads=threads)
-        self.net = Net._of(train, generator, options)
-        self.test_nets = [Net._of(test, generator, options, donor=self.net) for test in tests]
+        options = choose_options(None, threads, device or mode or _device_in(p), precision)
+        self.net = Net._of(train, generator, options, mode)
+        self.test_nets = [Net._of(test, generator, options, mode, self.net) for test in tests]
         self._engine, self._arrays = self.net._engine, self.net._store.arrays
         self._training = training = Training(self.net._definition, self.net._store.table, p)
-        self._update = Variants(self._engine.compiler, self._arrays, [], training.update)
+        self._update = Variants(self._engine.compiler, self._arrays.memories, [], training.update)
         self._update_names = {key: training.update_name(key) for key in training.learned}
         self._arrays[RATE] = np.zeros((), np.float32)
         self._callbacks: list[tuple[Callable[[], object], Callable[[], object]]] = []
@@ -193,6 +198,8 @@ class Solver(SolverLoop):
         for key in self.net._store.parameters:
             self._engine.parameter_diff(key)
         self._engine.will_change(self._training.learned)
+        if self._update.compiler is not self._engine.compiler:
+            self._update.use(self._engine.compiler)
         run_into(self._update, {}, self._arrays)
         self._updated()
 
@@ -239,7 +246,7 @@ class Solver(SolverLoop):
 
     def _write_snapshot(self) -> None:
         for key in self.net._store.parameters:
-            if not np.isfinite(self._arrays[key]).all():
+            if not np.isfinite(self._arrays.memories[key].read()).all():
                 raise Error(
                     f"parameter {quoted(key)} is no longer finite after {self.iter} iterations, "
                     "so no snapshot is written; try a lower base_lr"
@@ -249,10 +256,7 @@ class Solver(SolverLoop):
             f"{self._prefix}_iter_{self.iter}.{kind}{'.h5' * hdf5}" for kind in ("caffemodel", "solverstate")
         )
         kind = "HDF5" if hdf5 else "binary proto"
-        history = [
-            StoredBlob(self._arrays[n] if n in self._arrays else np.zeros(s, np.float32))
-            for n, s in self._history().items()
-        ]
+        history = [StoredBlob(self._arrays.sized(name, shape).read()) for name, shape in self._history().items()]
         contents = SolverState(self.iter, model, self._current_step, history, resume.capture(self._stores()))
         log.info(f"Snapshotting to {kind} file {model}")
         with writing_solver_state(state, contents):
@@ -286,42 +290,57 @@ class Solver(SolverLoop):
         self.iter, self._current_step = state.iteration, state.current_step
 
 
+def _device_in(settings: Message) -> str:
+    if settings.HasField("solver_mode") and enum_name(settings, "solver_mode") == "GPU":
+        try:
+            return f"cuda:{open_gpu(settings.device_id).index}"
+        except Error as error:
+            log.info(f"solver_mode is GPU, but it trains on the CPU, as {error}")
+    return "cpu"
+
+
 def _feed(net: Net, batch: Batch) -> None:
     if not isinstance(batch, Mapping):
         raise Error(f"a batch is a dict of arrays by input name ({listed(net.inputs)}), not a {type(batch).__name__}")
     net._check_inputs(batch)
     for name, values in batch.items():
         array = as_floats(name, values)
-        net._store.blobs[name].reshape(array.shape)[...] = array
+        net._store.blobs[name].reshape(array.shape).array[...] = array
 
 
 def scores_of(net: Net) -> Scores:
     return Scores({name: net._store.blobs[name].array for name in net.outputs}, net._store.loss_weights)
 
 
+class _PycaffeSolver(Solver):
+    """As in pycaffe, `set_mode_gpu` chooses the device and the file does not."""
+
+    _follows_mode = True
+
+
 def get_solver(solver_file: StrPath) -> Solver:
-    return Solver(solver_file)
+    return _PycaffeSolver(solver_file)
 
 
-class SGDSolver(Solver):
+class SGDSolver(_PycaffeSolver):
     _type = "SGD"
 
 
-class NesterovSolver(Solver):
+class NesterovSolver(_PycaffeSolver):
     _type = "Nesterov"
 
 
-class AdaGradSolver(Solver):
+class AdaGradSolver(_PycaffeSolver):
     _type = "AdaGrad"
 
 
-class RMSPropSolver(Solver):
+class RMSPropSolver(_PycaffeSolver):
     _type = "RMSProp"
 
 
-class AdaDeltaSolver(Solver):
+class AdaDeltaSolver(_PycaffeSolver):
     _type = "AdaDelta"
 
 
-class AdamSolver(Solver):
+class AdamSolver(_PycaffeSolver):
     _type = "Adam"

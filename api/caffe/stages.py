@@ -1,36 +1,33 @@
 """The *open* program: each layer compiled on its own, so that every blob is stored and any range of layers can run."""
 
-from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import groupby
 
-from demitasse.caffe.memory import Memory
 from demitasse.caffe.store import Store
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import lower
 from demitasse.compiler.needs import Need, backward_needs
 from demitasse.compiler.training import data_name, diff_name, lower_backward
 from demitasse.compiler.variants import Variants
-from demitasse.runtime.native import Array
+from demitasse.runtime.memory import Memory, NamedArrays
 from demitasse.support.sizes import hints
 
 Memories = Mapping[str, Memory]
-Arrays = MutableMapping[str, Array]
 Observer = Callable[[int], object]  # told each layer's position once it has run
 
 
-def run_into(variants: Variants, memories: Memories, arrays: Arrays) -> None:
+def run_into(
+    variants: Variants, memories: Memories, arrays: NamedArrays, meanwhile: Callable[[], object] | None = None
+) -> None:
     """Run on blobs' memories, reshaping those of the outputs."""
-    inputs = {name: memories[name].array for name in variants.inputs}
-    session, binding = variants.bind(tuple([array.shape for array in inputs.values()]))
-    outputs = {}
-    for _, name, shape in binding.outputs:
+    inputs = {name: memories[name] for name in variants.inputs}
+    session, binding = variants.bind(tuple([memory.shape for memory in inputs.values()]))
+    for _, name, _ in binding.outputs:
         for read in inputs:
-            if memories[read] is memories[name]:  # in place, which the program was not planned for
+            if inputs[read] is memories[name]:  # in place, which the program was not planned for
                 inputs[read] = inputs[read].copy()
-        outputs[name] = memories[name].reshape(shape)
-    for name, result in session.executor.run(binding, inputs, arrays, outputs).items():
-        memories[name].reshape(result.shape)
+    session.executor.run_into(binding, inputs, memories, arrays, None, meanwhile)
 
 
 class Stages:
@@ -39,7 +36,7 @@ class Stages:
         self._forward = {
             position: Variants(
                 compiler,
-                store.arrays,
+                store.arrays.memories,
                 list(dict.fromkeys(layer.bottoms)),
                 partial(lower, compiler.net, compiler.parameters, outputs=layer.tops, positions=[position]),
             )
@@ -50,10 +47,15 @@ class Stages:
         self._changed: set[str] = set()
         # What each layer's last forward pass read and has since been overwritten: its gradient needs that.
         self._overwritten: dict[int, dict[str, Memory]] = {}
-        self._state_before: dict[str, Array] = {}
+        self._state_before: dict[str, Memory] = {}
         self._last_writer = {
             store.blobs[top]: i for i, layer in enumerate(self._layers) for top in layer.tops if not layer.inserted
         }
+
+    def use(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        for stage in (*self._forward.values(), *self._backward.values()):
+            stage.use(compiler)
 
     def invalidate(self, keys: Collection[str]) -> None:
         self._changed.update(keys)
@@ -71,9 +73,7 @@ class Stages:
         shapes: dict[Memory, tuple[int, ...]] = {}
         plans = {}
         for stage, memories in stages:
-            lowered = stage.lower(
-                tuple(shapes.get(memories[name], memories[name].array.shape) for name in stage.inputs)
-            )
+            lowered = stage.lower(tuple(shapes.get(memories[name], memories[name].shape) for name in stage.inputs))
             shapes.update({memories[name]: hints(shape) for name, shape in lowered.outputs.items()})
             if not stage.sessions:
                 plans[stage] = self._compiler.generate(lowered)
@@ -84,12 +84,12 @@ class Stages:
         self,
         positions: range,
         memories: Memories,
-        arrays: Arrays,
+        arrays: NamedArrays,
         replaying: bool = False,
         observer: Observer | None = None,
     ) -> None:
         self._refresh()
-        self._state_before = {name: arrays[name].copy() for name in self._store.carried if name in arrays}
+        self._state_before = {name: arrays.memories[name].copy() for name in self._store.carried if name in arrays}
         hosts = {} if replaying else self._store.hosts
         # Shapes after a Python layer are known only once it has run.
         for on_host, group in groupby(positions, key=hosts.__contains__):
@@ -102,7 +102,7 @@ class Stages:
                     lost = [
                         b for b in self._layers[position].bottoms if self._last_writer[self._store.blobs[b]] >= position
                     ]
-                    self._overwritten[position] = {name: Memory(name, memories[name].array.copy()) for name in lost}
+                    self._overwritten[position] = {name: memories[name].copy() for name in lost}
                     run_into(self._forward[position], memories, arrays)
                 if observer:
                     observer(position)
@@ -118,22 +118,25 @@ class Stages:
         for name in (*layer.tops, *layer.bottoms):
             named[diff_name(name)] = self._store.diffs[name]
         for name in layer.tops:
-            named[diff_name(name)].reshape(memories[name].array.shape)
+            named[diff_name(name)].reshape(memories[name].shape)
         if position not in self._backward:
             lowering = partial(lower_backward, compiler.net, compiler.parameters, position, self.needs[position])
             self._backward[position] = Variants(
-                compiler, self._store.arrays, [*map(data_name, read), *map(diff_name, layer.tops)], lowering
+                compiler, self._store.arrays.memories, [*map(data_name, read), *map(diff_name, layer.tops)], lowering
             )
         return self._backward[position], named
 
-    def backward(self, positions: range, memories: Memories, arrays: Arrays, observer: Observer | None = None) -> None:
+    def backward(
+        self, positions: range, memories: Memories, arrays: NamedArrays, observer: Observer | None = None
+    ) -> None:
         """From the last of `positions` to the first. It adds to the parameters' diffs in `arrays`."""
         self._refresh()
         needed = [p for p in reversed(positions) if any(self.needs[p].bottoms) or any(self.needs[p].blobs)]
         stages = {p: self._backward_stage(p, memories) for p in needed if p not in self._store.hosts}
         self._build(list(stages.values()))
         # Random layers and recurrent ones must see the state that their forward pass saw.
-        seen = {name: array for name, array in arrays.items() if name not in self._store.carried} | self._state_before
+        carried = self._store.carried
+        seen = NamedArrays({name: m for name, m in arrays.memories.items() if name not in carried} | self._state_before)
         for position in needed:
             if position in stages:
                 run_into(*stages[position], seen)
@@ -141,4 +144,4 @@ class Stages:
                 self._store.hosts[position].backward(self.needs[position].bottoms)
             if observer:
                 observer(position)
-        arrays.update({name: array for name, array in seen.items() if name not in self._store.carried})
+        arrays.memories.update({name: memory for name, memory in seen.memories.items() if name not in carried})

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from demitasse.caffe.hosts import Host, PythonHost, SinkHost, SourceHost
-from demitasse.caffe.memory import Blob, Memory
+from demitasse.caffe.memory import Blob
 from demitasse.compiler.definition import LayerDefinition, NetDefinition
 from demitasse.compiler.lowering import Trace
 from demitasse.compiler.parameters import Parameters
 from demitasse.compiler.training import diff_name
 from demitasse.ir import ops
+from demitasse.ir.graph import new_values
+from demitasse.runtime.memory import Memory
 from demitasse.runtime.native import Array
 from demitasse.runtime.state import initial_state
 from demitasse.support.sizes import hints
@@ -25,8 +27,9 @@ class Store:
         self.parameters: dict[str, Memory] = {}
         self.hosts: dict[int, Host] = {}
         # By the names that programs know them by: parameters, their diffs, solver history, and what layers carry over.
-        self.arrays: dict[str, Array] = initial_state({}, (), int(generator.integers(2**23)))
+        self.arrays = initial_state({}, (), int(generator.integers(2**23)))
         self.carried: dict[str, None] = {}  # those that a forward pass reads and may change
+        self.recalled: dict[str, None] = {}  # of those, the ones that its blobs depend on
         self.loss_weights = {
             t: w for layer in net.layers for t, w in zip(layer.tops, layer.loss_weights, strict=False) if w
         }
@@ -57,18 +60,17 @@ class Store:
         for index, blob in enumerate(host.blobs):
             key = self.table.declare(position, layer.proto, index, blob.shape, 0.0).key
             blob._memory = self.parameters.setdefault(key, blob._memory)
-            blob._diff.adopt(self.arrays.setdefault(diff_name(key), blob.diff))
+            blob._diff = self.arrays.memories.setdefault(diff_name(key), blob._diff.reshape(blob.shape))
         return host
 
     def _shape_tops(self, position: int) -> None:
         layer = self.net.layers[position]
         if not layer.inserted:
-            trace = Trace(self.net, self.table, {name: self.blobs[name].array.shape for name in layer.bottoms})
-            for name, top in zip(layer.tops, trace.add(position), strict=True):
+            trace = Trace(self.net, self.table, {name: self.blobs[name].shape for name in layer.bottoms})
+            for name, top in zip(layer.tops, tops := trace.add(position), strict=True):
                 self.blobs[name].reshape(hints(top.shape))
-            self.carried.update(
-                {name: None for name, source in trace.effects.sources.items() if isinstance(source.op, ops.State)}
-            )
+            for names, values in (self.carried, trace.effects.sources.values()), (self.recalled, new_values(tops, ())):
+                names.update({value.op.name: None for value in values if isinstance(value.op, ops.State)})
 
     def reshape(self) -> None:
         """Have every blob follow the inputs' shapes."""
@@ -84,7 +86,7 @@ class Store:
             if key in shared:
                 self.share(key, shared[key])
             elif key in self.parameters:  # a Python layer made it
-                self.arrays[key] = self.parameters[key].array
+                self.arrays.memories[key] = self.parameters[key]
                 self.arrays[key][...] = loaded.get(key, self.arrays[key])
             else:
                 self.share(
@@ -100,10 +102,10 @@ class Store:
             for blob in host.blobs:
                 if blob._memory is self.parameters.get(key):
                     blob._memory = memory
-        self.parameters[key], self.arrays[key] = memory, memory.array
+        self.parameters[key] = self.arrays.memories[key] = memory
 
     def loss(self) -> float:
-        return sum(weight * float(self.blobs[name].array.sum()) for name, weight in self.loss_weights.items())
+        return sum(weight * float(self.blobs[name].read().sum()) for name, weight in self.loss_weights.items())
 
     @property
     def sources(self) -> list[SourceHost]:

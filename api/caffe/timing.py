@@ -38,6 +38,8 @@ def time_passes(engine: Engine, count: int, backward: bool) -> Timing:
                 engine.forward(observer=lap)
                 if backward:
                     engine.backward(observer=lap)
+        for session in engine.sessions(program):
+            session.executor.finish()
         return (time.perf_counter() - started) / times
 
     run(1)

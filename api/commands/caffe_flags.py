@@ -23,7 +23,8 @@ def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
     add, folder = parser.add_argument, os.environ.get("GLOG_log_dir")  # noqa: SIM112
     add("--level", type=int, help="for include and exclude rules")
     add("--stage", type=comma_list, default=[], metavar="STAGE,...", help="for include and exclude rules")
-    add("--gpu", metavar="ID", help="refused: this demitasse runs on the CPU only")
+    add("--gpu", metavar="ID", help="run on this GPU")
+    add("--precision", default="fp32", help="fp32 (the default); on a GPU also tf32, fp16 or bf16")
     add("--log_dir", default=folder, metavar="FOLDER", help="also write the log to a file there")
     only_stderr = os.environ.get("GLOG_logtostderr", "0").lower().startswith(("1", "t", "y"))  # noqa: SIM112
     add("--logtostderr", action="store_true", default=only_stderr, help="write no log file")
@@ -34,13 +35,29 @@ def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
     add("--minloglevel", type=int, metavar="N", help="1 shows only warnings, 2 only errors")
 
 
+def named_gpus(arguments: argparse.Namespace) -> list[int]:
+    from demitasse.runtime.gpu import gpu_count, open_gpu
+
+    names = comma_list(arguments.gpu or "")
+    try:
+        if names == ["all"]:
+            return list(range(gpu_count()))
+        return [open_gpu(int(name)).index for name in names]
+    except ValueError:
+        raise Error(f"-gpu is {arguments.gpu} but takes numbers, such as 0 or 0,1, or all") from None
+    except Error as error:
+        raise Error(f"cannot use -gpu {arguments.gpu}: {error}") from None
+
+
+def first_device(arguments: argparse.Namespace) -> str | None:
+    return next((f"cuda:{gpu}" for gpu in named_gpus(arguments)), None)
+
+
 def apply_caffe_flags(arguments: argparse.Namespace) -> None:
     import logging
 
     from demitasse.runtime import log
 
-    if arguments.gpu:
-        raise Error(f"cannot use -gpu {arguments.gpu}: this demitasse runs on the CPU only; leave the flag out")
     if arguments.minloglevel is not None:
         log.set_least_level(arguments.minloglevel)
     if arguments.log_dir and not arguments.logtostderr:
@@ -87,7 +104,8 @@ def open_model(arguments: argparse.Namespace, phase: str) -> Net:
     if arguments.iterations < 1:
         raise Error(f"-iterations is {arguments.iterations} but must be at least 1")
     definition = define(read_net(arguments.model), phase, arguments.stage, arguments.level or 0)
-    net = Net._of(definition, new_generator(), choose_options(threads=arguments.threads))
+    options = choose_options(None, arguments.threads, first_device(arguments), arguments.precision)
+    net = Net._of(definition, new_generator(), options)
     if not sys.stderr.isatty():
         log_shapes(net._store)
     return net

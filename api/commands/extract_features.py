@@ -19,17 +19,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("databases", type=comma_list, metavar="DATABASE,...", help="one new database for each blob")
     add("batches", type=int, metavar="BATCHES")
     add("backend", choices=["lmdb", "leveldb"])
-    add("device", nargs="*", metavar="CPU", help="Caffe's choice of device; only CPU is supported")
+    add("device", nargs="*", metavar="DEVICE", help="CPU (the default), or GPU and perhaps its number")
 
 
 def execute(arguments: argparse.Namespace) -> None:
     from demitasse.caffe.net import TEST, Net
+    from demitasse.caffe.settings import set_device, set_mode_gpu
     from demitasse.protos.datum import encode_datum
     from demitasse.runtime.data.databases import new_database
     from demitasse.runtime.log import log
 
-    if arguments.device[:1] not in ([], ["CPU"]):
-        raise Error(f"cannot use {' '.join(arguments.device)}: this demitasse runs on the CPU only")
+    match arguments.device:
+        case ["GPU", *number] if len(number) <= 1 and all(map(str.isdecimal, number)):
+            set_device(int(number[0]) if number else 0)
+            set_mode_gpu()
+        case words if words[:1] not in ([], ["CPU"]):
+            raise Error(f"the device is {' '.join(words)} but must be CPU, GPU, or GPU and a number")
     if len(arguments.blobs) != len(set(arguments.databases)):
         raise Error(
             f"there are {len(arguments.blobs)} blobs but {len(set(arguments.databases))} databases; give one each"

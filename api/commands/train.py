@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
-from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, comma_list
+from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, comma_list, first_device, named_gpus
 from demitasse.commands.shared import add_threads_option
 from demitasse.support.errors import Error
 
@@ -99,7 +99,10 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.snapshot and arguments.weights:
         raise Error("give -snapshot to resume or -weights to fine-tune, not both")
     weights = [] if arguments.snapshot else arguments.weights or None
-    solver = Solver(arguments.solver, weights, threads=arguments.threads, level=arguments.level, stages=arguments.stage)
+    if len(named_gpus(arguments)) > 1:
+        raise Error(f"cannot use -gpu {arguments.gpu}: one process trains on one GPU")
+    options = {name: getattr(arguments, name) for name in ("precision", "threads", "level")}
+    solver = Solver(arguments.solver, weights, device=first_device(arguments), stages=arguments.stage, **options)
     solver._is_watched = False
     if not sys.stderr.isatty():
         for store in solver._stores():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from demitasse.codegen.kernels.writer import Launch, Writer
-from demitasse.support.sizes import Size, ceil_div, divides, maximum, product
+from demitasse.support.sizes import Size, divides, maximum, product
 
 BLOCK_THREADS = 256
 VECTOR = 4  # floats that a thread moves at once
@@ -24,7 +24,7 @@ def lanes_along(extent: Size) -> int:
 def digits(writer: Writer, extents: Mapping[str, Size]) -> list[str]:
     """Pass what the `split` macro needs to take a position apart into digits of these names."""
     for name, extent in list(extents.items())[1:]:
-        writer.arguments.add(**{f"{name}_extent": extent, f"{name}_inverse": ceil_div(2**62, maximum(extent, 1))})
+        writer.arguments.add(**{f"{name}_extent": extent, f"{name}_inverse": -(2**62) // maximum(extent, 1)})
     return list(extents)
 
 

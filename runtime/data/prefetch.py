@@ -61,6 +61,7 @@ class PrefetchedSource(LoadedSource):
         self._worker: _Worker | None = None
         self._group: list[Batch | BaseException] = []
         self._taken = 0
+        self._peeked: list[Batch | BaseException] | None = None  # the group after this one
 
     def _fetch(self) -> Batch:
         if self._taken == len(self._group):
@@ -81,10 +82,22 @@ class PrefetchedSource(LoadedSource):
         used, self._group, self._taken = self._group, [], 0
         if used:
             self._worker.spare.put([batch.tops for batch in used if isinstance(batch, Batch)])
-        self._group = self._worker.ready.get()
+        self._group, self._peeked = self._peeked or self._worker.ready.get(), None
+
+    def peek(self) -> list[Array]:
+        """The very arrays that `next` will return, or none if it will fail."""
+        if self._taken < len(self._group):
+            batch = self._group[self._taken]
+        elif self._worker and self._worker.process == os.getpid():
+            self._peeked = self._peeked or self._worker.ready.get()
+            batch = self._peeked[0]
+        else:
+            return []
+        return batch.tops if isinstance(batch, Batch) else []
 
     def _stop(self, patience: float | None = None) -> bool:
         worker, self._worker, self._group, self._taken = self._worker, None, [], 0
+        self._peeked = None
         if worker is None:
             return True
         self._finalizer.detach()

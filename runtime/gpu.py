@@ -1,0 +1,225 @@
+"""An NVIDIA GPU, through CuPy. Nothing else knows of CuPy, and this knows nothing of programs.
+
+All of our work on one GPU goes in order on one stream, and only reading from it waits.
+"""
+
+import hashlib
+import math
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from demitasse.runtime.native import Array
+from demitasse.support.errors import Error
+
+_STAGED_FLOATS = 2**14  # the driver sends less than this along with the command itself
+_CHUNK_FLOATS = 2**20  # in each of two pinned buffers: one is filled while the other is sent
+_NO_DEVICE = 100  # cudaErrorNoDevice
+_DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
+
+
+class Block(Protocol):
+    """Memory on a GPU, which is freed with this object."""
+
+    ptr: int
+
+
+class Launch(NamedTuple):
+    kernel: Any
+    blocks: int
+    block_threads: int
+    words: Sequence[int]
+
+
+@cache
+def _cupy() -> Any:
+    try:
+        return import_module("cupy")
+    except ImportError as error:
+        raise Error(f"running on a GPU needs CuPy, which demitasse's `cuda` extra installs: {error}") from None
+
+
+def gpu_count() -> int:
+    """Raises Error, saying what is missing, if there is none to use."""
+    runtime = _cupy().cuda.runtime
+    try:
+        if not runtime.driverGetVersion():
+            raise Error("there is no GPU to use: NVIDIA's driver is not installed")
+        count: int = runtime.getDeviceCount()
+    except RuntimeError as error:
+        if getattr(error, "status", None) != _NO_DEVICE:
+            raise error if isinstance(error, Error) else Error(f"there is no GPU to use: {error}") from None
+        raise Error("there is no GPU to use: the driver finds none; is CUDA_VISIBLE_DEVICES set?") from None
+    return count
+
+
+def is_on_gpu(array: Any) -> bool:
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
+
+
+@cache
+def open_gpu(index: int) -> "Gpu":
+    if not 0 <= index < (count := gpu_count()):
+        raise Error(f"there is no GPU {index}: this machine has {count}, numbered from 0")
+    return Gpu(index)
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        self.index, self._cuda = index, _cupy().cuda
+        with self._selected():
+            self.properties = self._cuda.runtime.getDeviceProperties(index)
+            self._stream, self._side_stream = (self._cuda.Stream(non_blocking=True) for _ in range(2))
+        self.target = f"sm_{self.properties['major']}{self.properties['minor']}"
+        self._kernels: dict[bytes, Any] = {}
+        self._pinned: list[tuple[Array, Any]] = []  # each with the event after which it is free
+        self._pinning = threading.Lock()
+
+    @contextmanager
+    def _selected(self) -> Iterator[None]:
+        try:
+            with self._cuda.Device(self.index):
+                yield
+        except (self._cuda.runtime.CUDARuntimeError, self._cuda.driver.CUDADriverError) as error:
+            raise Error(f"GPU {self.index} failed: {error}") from None
+
+    def allocate(self, floats: int, purpose: str) -> Block:
+        with self._selected(), self._stream:
+            return self._allocate(floats, purpose)
+
+    def _allocate(self, floats: int, purpose: str) -> Block:
+        try:
+            block: Block = self._cuda.alloc(4 * floats)
+        except MemoryError:
+            free, total = self._cuda.runtime.memGetInfo()
+            raise Error(
+                f"GPU {self.index} is out of memory: {purpose} needs {4 * floats:,} bytes, "
+                f"and {free:,} of its {total:,} are free"
+            ) from None
+        return block
+
+    def _copy(self, to: int, source: int, size: int, stream: Any) -> None:
+        if size:
+            self._cuda.runtime.memcpyAsync(to, source, size, self._cuda.runtime.memcpyDefault, stream.ptr)
+
+    def _write(self, address: int, array: Array, stream: Any) -> None:
+        if array.size <= _STAGED_FLOATS:
+            self._copy(address, array.ctypes.data, array.nbytes, stream)
+            return
+        with self._pinning:
+            while len(self._pinned) < 2:
+                memory = self._cuda.alloc_pinned_memory(4 * _CHUNK_FLOATS)
+                self._pinned.append((np.frombuffer(memory, np.float32, _CHUNK_FLOATS), self._event()))
+            for start in range(0, array.size, _CHUNK_FLOATS):
+                self._pinned.reverse()
+                (pinned, sent), chunk = self._pinned[0], array.reshape(-1)[start : start + _CHUNK_FLOATS]
+                sent.synchronize()
+                pinned[: chunk.size] = chunk
+                self._copy(address + 4 * start, pinned.ctypes.data, chunk.nbytes, stream)
+                sent.record(stream)
+
+    def write(self, address: int, array: Array) -> None:
+        """The array, which is contiguous, may be changed as soon as this returns."""
+        with self._selected():
+            self._write(address, array, self._stream)
+
+    def write_aside(self, address: int, array: Array, after: object) -> object:
+        """Write while the kernels launched since the mark `after` run. Returns a mark to `wait_for`."""
+        with self._selected():
+            self._side_stream.wait_event(after)
+            self._write(address, array, self._side_stream)
+            return self._side_stream.record(self._event())
+
+    def _event(self) -> Any:
+        return self._cuda.Event(disable_timing=True)
+
+    def mark(self) -> object:
+        with self._selected():
+            return self._stream.record(self._event())
+
+    def wait_for(self, mark: object) -> None:
+        """Later work waits; the caller does not."""
+        with self._selected():
+            self._stream.wait_event(mark)
+
+    def read(self, address: int, array: Array) -> None:
+        with self._selected():
+            self._copy(array.ctypes.data, address, array.nbytes, self._stream)
+            self._stream.synchronize()
+
+    def copy(self, to: int, source: int, floats: int) -> None:
+        with self._selected():
+            self._copy(to, source, 4 * floats, self._stream)
+
+    def clear(self, address: int, floats: int) -> None:
+        if floats:
+            with self._selected():
+                self._cuda.runtime.memsetAsync(address, 0, 4 * floats, self._stream.ptr)
+
+    def finish(self) -> None:
+        with self._selected():
+            self._stream.synchronize()
+
+    def load(self, cubin: bytes) -> Any:
+        if cubin not in self._kernels:
+            with self._selected(), tempfile.TemporaryDirectory(prefix="demitasse-") as folder:
+                path = Path(folder, f"{hashlib.sha256(cubin).hexdigest()}.cubin")  # CuPy remembers modules by path
+                path.write_bytes(cubin)
+                self._kernels[cubin] = _cupy().RawModule(path=str(path)).get_function("kernel")
+        return self._kernels[cubin]
+
+    def launch(self, launches: Sequence[Launch], stream: Any = None) -> None:
+        with self._selected():
+            for kernel, blocks, block_threads, words in launches:
+                # CuPy passes an array of one element by value, as a struct.
+                table = np.array(words, np.int64).view(f"V{8 * len(words)}")
+                kernel((blocks,), (block_threads,), (table,), stream=stream or self._stream)
+
+    def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """A function that makes all these launches as one CUDA graph."""
+        with self._selected():
+            stream = self._cuda.Stream(non_blocking=True)
+            stream.begin_capture()
+            try:
+                self.launch(launches, stream)
+            finally:
+                graph = stream.end_capture()
+
+        def replay() -> None:
+            with self._selected():
+                graph.launch(self._stream)
+
+        return replay
+
+    @contextmanager
+    def for_caller(self) -> Iterator[None]:
+        """Order our work after what the caller has queued on CuPy's current stream, and before what it queues next."""
+        with self._selected():
+            theirs = self._cuda.get_current_stream()
+            self._stream.wait_event(theirs.record(self._event()))
+            try:
+                yield
+            finally:
+                theirs.wait_event(self.mark())
+
+    def new_array(self, shape: tuple[int, ...], purpose: str, block: Block | None = None) -> Any:
+        """A CuPy array for the caller."""
+        with self._selected():
+            return _cupy().ndarray(shape, np.float32, block or self._allocate(math.prod(shape), purpose))
+
+    def import_array(self, given: Any) -> Any:
+        """Another library's array as CuPy's: the same memory if that is contiguous, aligned float32."""
+        if (index := given.__dlpack_device__()[1]) != self.index:
+            raise Error(f"it is on GPU {index} but the net is on GPU {self.index}")
+        with self._selected():
+            array = _cupy().from_dlpack(given)
+            if array.dtype.kind not in "fiub":
+                raise Error(f"it must hold real numbers, not {array.dtype}")
+            return array.astype(np.float32, order="C", copy=array.data.ptr % 16 != 0)
