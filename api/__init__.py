@@ -25,7 +25,7 @@ _HOMES = {
     "compile": "compiling",
     "load": "net",
 }
-_MODULES = ("caffe", "dnn", "export", "models")
+_MODULES = ("caffe", "dnn", "export", "extend", "models")
 
 
 def __getattr__(name: str) -> Any:

@@ -94,7 +94,9 @@ class Hook:
 
     def strides(self) -> list[Shape]:
         """Of everything it touches, stores first."""
-        return [*map(self._strides, (*self.stores, *self.loads)), *map(self._table_strides, self.gathers)]
+        # Along an axis on which an index changes, a table is read as slowly as with any other stride.
+        jumps = [tuple(2 * stride for stride in self._strides(gather.inputs[1])) for gather in self.gathers]
+        return [*map(self._strides, (*self.stores, *self.loads)), *map(self._table_strides, self.gathers), *jumps]
 
     def function(self, arguments: Arguments, axes: Sequence[int | None], alignment: int = 1) -> Function:
         """The hook over these axes of its shape. None stands for a coordinate that is always 0.
@@ -144,7 +146,8 @@ class Hook:
                     pitch = arguments.size(f"{self.prefix}_{name}_pitch", self.layouts[table].strides[axis])
                     limit = arguments.size(f"{self.prefix}_{name}_limit", table.shape[axis])
                     fault = arguments.pointer("fault", Fault())
-                    return f"look_up({address}, {step}, {pitch}, {operands[0]}, {limit}, n, {fault})"
+                    same = axes[-1] is None or self._strides(value.inputs[1])[axes[-1]] == 0  # one index for all lanes
+                    return f"look_up{'_once' * same}({address}, {step}, {pitch}, {operands[0]}, {limit}, n, {fault})"
             return operands[0]
 
         for value in (*self.loads, *self.body):

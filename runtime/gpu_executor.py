@@ -155,7 +155,7 @@ class GpuExecutor(Executor):
 
     def run(self, binding: Binding, inputs: Mapping[str, Any], state: NamedArrays) -> dict[str, Any]:
         """If any input is a CuPy array, so are the outputs, and nothing is copied for those or waited for."""
-        gpu, ends = self._gpu, {}
+        gpu, ends, results = self._gpu, {}, dict[str, Any]()
         stays = any(not isinstance(inputs[name], np.ndarray) for _, name in self._inputs)
         with self._quoting_size(lambda: Bindings(binding.symbols)):
             for index, name in self._inputs:
@@ -165,7 +165,7 @@ class GpuExecutor(Executor):
             if not stays:
                 for index, _, shape in binding.outputs:
                     ends[index] = self._staged[index].reshape(shape).on_gpu(gpu, filled=False)
-                shapes, results = self._start(binding, ends, state), {}
+                shapes = self._start(binding, ends, state)
                 for index, name, shape in binding.outputs:
                     results[name] = np.empty(shapes.get(name, shape), np.float32)
                     gpu.read(ends[index], results[name])

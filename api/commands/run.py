@@ -32,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--output", "-o", metavar="FILE.npz", help="where to write the outputs, by name")
     add("--weights", "-w", metavar="FILE", help="a .caffemodel, for a plan compiled without one")
+    add("--device", help="cuda:N chooses the GPU for a plan that was compiled for one")
     add_python_option(parser)
     add_threads_option(parser)
 
@@ -65,10 +66,11 @@ def execute(arguments: argparse.Namespace) -> None:
 
     from demitasse.runtime.plan_file import is_plan
 
+    where = {"threads": arguments.threads, "device": arguments.device}
     if arguments.allow_python and not is_plan(arguments.plan):  # no plan can hold Python
-        net = demitasse.compile(arguments.plan, arguments.weights, threads=arguments.threads, allow_python=True)
+        net = demitasse.compile(arguments.plan, arguments.weights, allow_python=True, **where)
     else:
-        net = demitasse.load(arguments.plan, arguments.weights, threads=arguments.threads)
+        net = demitasse.load(arguments.plan, arguments.weights, **where)
     files = _input_files(arguments.input, list(net.inputs))
     if arguments.output:
         refuse_overwriting(arguments.output, arguments.plan, arguments.weights, *files.values())

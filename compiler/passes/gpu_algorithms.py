@@ -63,7 +63,7 @@ class _Chooser:
 
     def matmul(self, a: Value, b: Value) -> Value:
         shape, first = (a.shape[0], b.shape[1]), build.transpose(a, (1, 0))
-        tile = self.tile(*hints(shape), hint(b.shape[0]), groups=1)
+        tile = self.tile(*hints([*shape, b.shape[0]]), groups=1)
         return self.in_parts(
             lambda parts: tuned.Contraction(1, parts, tile)(build.aligned(first, 1, 3), build.aligned(b, 1, 3)),
             shape,

@@ -1,0 +1,108 @@
+"""Each CUDA template against the float64 evaluator, at sizes around the edges of its vectors, tiles and parts."""
+
+import os
+
+import numpy as np
+import pytest
+from random_nets import other_shapes, random_net
+
+import demitasse
+from demitasse.compiler.passes import gpu_algorithms
+from helpers import assert_close, conv, fully_connected, inputs, layer, model, normal, pool, refused, write
+
+THREE = "kernel_size: 3 pad: 1"
+# A part of the algorithm's name, the channels that it reads, and the layers.
+KERNELS = {
+    "pointwise": ("implicit gemm", 20, layer("ReLU", "x", "a") + conv("a", "y", 68)),
+    "odd": ("implicit gemm", 3, conv("x", "y", 35, "kernel_size: 5 stride: 2 pad: 3")),
+    "grouped": ("sum of parts", 24, conv("x", "y", 34, "kernel_size: 3 dilation: 2 pad: 2 group: 2")),
+    "deconvolution": ("implicit gemm", 8, conv("x", "y", 4, "kernel_size: 4 stride: 2 pad: 1", "Deconvolution")),
+    "depthwise": ("depthwise", 12, conv("x", "y", 12, THREE + " group: 12")),
+    "pool": ("max pool", 17, pool("x", "y", "kernel_size: 3 stride: 2 pad: 1")),
+    "lrn": ("channel window", 33, layer("ReLU", "x", "a") + layer("LRN", "a", settings="lrn_param { alpha: 1 }")),
+    "softmax": ("reduce max", 8, layer("Softmax")),
+}
+
+
+@pytest.fixture
+def forced(monkeypatch):
+    monkeypatch.setenv("DEMITASSE_TUNING", "force")
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_images(folder, cupy, forced, name):
+    algorithm, channels, text = KERNELS[name]
+    files = model(folder, inputs(x=(1, channels, 12, 14)) + text)
+    files.compile(device="cuda", dynamic=True).save("net.plan")
+    net = demitasse.load("net.plan")
+    assert any(algorithm in kernel.algorithm for kernel in net.memory.kernels)
+    for batch, *size in [(1, 1, 1), (2, 23, 25), (1, 4, 8), (3, 3, 11), (1, 5, 13), (0, 4, 4)]:
+        files.check(net, x=normal(batch, channels, *size))
+
+
+@pytest.mark.parametrize("tile", gpu_algorithms._TILES, ids=str)
+def test_every_tile(folder, cupy, monkeypatch, tile):
+    monkeypatch.setattr(gpu_algorithms, "_TILES", [tile])
+    files = model(folder, inputs(x=(130, 44)) + fully_connected("x", "y", 132))
+    net = files.compile(device="cuda")
+    for rows in (130, 127, 33):
+        files.check(net, x=normal(rows, 44))
+    assert str(tile) in net.memory.kernels[0].algorithm
+
+
+def rounded(x, precision):
+    """To the nearest number with so many bits, by NumPy's own arithmetic."""
+    fraction, exponent = np.frexp(x.astype(float))
+    scaled = fraction * 2.0 ** {"tf32": 11, "fp16": 11, "bf16": 8}[precision]
+    whole = np.trunc(scaled + np.sign(scaled) / 2) if precision == "tf32" else np.rint(scaled)
+    return x.astype(np.float16).astype(float) if precision == "fp16" else np.ldexp(whole * fraction / scaled, exponent)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
+@pytest.mark.parametrize(("depth", "outputs", "settings"), [(100, 132, ""), (75, 67, ""), (37, 64, "transpose: true")])
+def test_tensor_cores_round_the_factors_and_nothing_else(folder, cupy, precision, depth, outputs, settings):
+    files = model(folder, inputs(x=(70, depth)) + fully_connected("x", "y", outputs, settings))
+    x, (weights, bias) = normal(70, depth), files.weights["y"]
+    expected = rounded(x, precision) @ rounded(weights if settings else weights.T, precision) + bias
+    assert_close(files.compile(device="cuda", precision=precision)(x)["y"], expected, 5e-6)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1, 1_000_003), 0), ((3, 4096), 1), ((700, 5), 1), ((9, 40), 1)])
+def test_long_and_short_sums_stay_accurate(folder, cupy, shape, axis):
+    x = normal(*shape) + np.float32(3)
+    text = inputs(x=shape) + layer("Reduction", settings=f"reduction_param {{ axis: {axis} }}")
+    result = demitasse.compile(write("net.prototxt", text), device="cuda")(x)["y"]
+    np.testing.assert_allclose(result, x.astype(float).sum(axis=tuple(range(axis, 2))), rtol=2e-6)
+
+
+def test_nan_comes_through(folder, cupy):
+    text = inputs(x=(1, 4, 6, 6)) + conv("x", "a", 4) + layer("ReLU", "a", "a", name="relu")
+    x = normal(1, 4, 6, 6)
+    x[0, 1, 5, 5] = np.nan
+    y = model(folder, text + pool("a", "y", "kernel_size: 2 stride: 2")).compile(device="cuda")(x)["y"]
+    assert np.isnan(y[0, :, 2, 2]).all() and np.isnan(y).sum() == 4
+
+
+def test_an_index_out_of_range_is_refused_and_the_net_goes_on(folder, cupy):
+    files = model(folder, inputs(x=(3,)) + layer("Embed", settings="embed_param { input_dim: 5 num_output: 8 }"))
+    net = files.compile(device="cuda")
+    for bad in (5, -1, 1e30, np.nan):
+        with refused('layer "y"', "0 to 4"):
+            net(np.float32([1, bad, 2]))
+        files.check(net, x=np.float32([4, 0, 2]))
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("RANDOM_NETS", "100:104").split(":"))))
+def test_random_net(seed, folder, cupy, monkeypatch):
+    monkeypatch.setenv("DEMITASSE_TUNING", ("force", "auto", "force", "auto", "off")[seed % 5])
+    text, shape = random_net(seed, folder)
+    print(text)
+    files = model(folder, text, seed)
+    net = files.compile(device="cuda", dynamic=seed % 3 == 0)
+    files.check(net, data=normal(*shape))
+    arrays = {"data": normal(*other_shapes(seed, shape)[0])}
+    try:
+        expected = files.expected(arrays)
+    except demitasse.Error:
+        return
+    assert_close(net(**arrays), expected)

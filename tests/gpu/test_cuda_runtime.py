@@ -1,0 +1,104 @@
+"""Graphs, arrays that are already on the GPU, plan files and refusals."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import demitasse
+from demitasse.runtime import gpu
+from helpers import SMALL_NET, assert_close, inputs, layer, model, normal, refused, write
+
+
+@pytest.fixture
+def files(folder):
+    return model(folder, SMALL_NET)
+
+
+def test_a_pass_is_one_graph_whatever_arrays_it_gets(files, emulated):
+    net, batches = files.compile(device="cuda"), [normal(2, 3, 8, 8, seed=seed) for seed in range(5)]
+    net(batches[0])
+    emulated.calls.clear()
+    results = [net(emulated.asarray(x))["prob"] for x in batches]
+    assert [emulated.calls[kind] for kind in ("graph", "launch", "download", "wait")] == [5, 0, 0, 0]
+    assert emulated.calls["upload bytes"] == 5 * 16  # the two addresses
+    for x, y in zip(batches, results, strict=True):
+        assert_close(y.get(), files.expected({"data": x})["prob"])
+
+
+def test_arrays_on_the_gpu_of_any_type_and_on_any_stream(files, cupy):
+    net, x = files.compile(device="cuda"), (normal(2, 3, 8, 8) * 9).round()
+    for kind in (np.float32, np.int16, np.float64):
+        with cupy.cuda.Stream(non_blocking=True):
+            assert_close(net(cupy.asarray(x.astype(kind)))["prob"].get(), files.expected({"data": x})["prob"])
+    with refused('input "data"', "NumPy"):
+        files.compile()(cupy.asarray(x))
+
+
+def test_pytorch_tensors(files):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    x, net = normal(3, 3, 8, 8), files.compile(device="cuda")
+    y = net(torch.from_numpy(x).cuda()[1:])["prob"]
+    assert torch.from_dlpack(y).data_ptr() == y.data.ptr
+    assert_close(torch.from_dlpack(y).cpu().numpy(), files.expected({"data": x[1:]})["prob"])
+
+
+def test_large_inputs_from_many_threads(folder, cupy):
+    path = write("net.prototxt", inputs(x=(3, 900_001)) + layer("AbsVal"))
+    nets, batches = [demitasse.compile(path, device="cuda") for _ in range(2)], normal(4, 3, 900_001)
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(lambda net, x: net(x)["y"], nets * 2, batches)), abs(batches))
+
+
+def test_the_data_decides_a_size(folder, cupy):
+    text = inputs(x=(5, 4), keep=(5,)) + layer("Filter", "x keep", "a") + layer("AbsVal", "a")
+    net, x = demitasse.compile(write("net.prototxt", text), device="cuda"), normal(5, 4)
+    for keep in np.float32([[1, 0, 1, 1, 0], [0] * 5, [0, 1, 1, 1, 0], [1] * 5, [0, 0, 1, 1, 1]]):
+        assert np.array_equal(net(x, keep)["y"], abs(x[keep != 0]))
+        assert np.array_equal(net(cupy.asarray(x), keep)["y"].get(), abs(x[keep != 0]))
+
+
+def test_a_plan_made_without_a_gpu_runs_on_one(files, emulated, monkeypatch):
+    with monkeypatch.context() as without:
+        without.setattr(emulated.runtime, "driverGetVersion", lambda: 0)
+        files.compile(target="sm_90").save("new.plan")
+        files.compile(target="sm_80").save("old.plan")
+        with refused("new.plan", "driver is not installed"):
+            demitasse.load("new.plan")
+    files.check(demitasse.load("new.plan", device="cuda:1"), data=normal(3, 3, 8, 8))
+    with refused("sm_80", "GPU 0 is sm_90"):
+        demitasse.load("old.plan")
+    with refused("compiled for sm_90", '"cpu"'):
+        demitasse.load("new.plan", device="cpu")
+
+
+def test_refusals_say_what_is_missing(files, emulated, monkeypatch):
+    def none():
+        raise emulated.CUDARuntimeError(100)
+
+    with refused("there is no GPU 7"):
+        files.compile(device="cuda:7")
+    with refused('"sm_90" is not for device "cpu"'):
+        files.compile(device="cpu", target="sm_90")
+    with refused('precision "fp16"', "sm_75"):
+        files.compile(target="sm_75", precision="fp16")
+    net = files.compile(device="cuda")
+    monkeypatch.setattr(emulated, "capacity", 100_000)
+    with refused("out of memory", "the whole plan takes", "smaller batch"):
+        net(normal(500, 3, 8, 8))
+    files.check(net, data=normal(2, 3, 8, 8))
+    gpu.open_gpu.cache_clear()
+    monkeypatch.setattr(emulated.runtime, "getDeviceCount", none)
+    with refused("the driver finds none"):
+        files.compile(device="cuda")
+
+
+def test_without_cupy(files, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(gpu, "_cupy", gpu._cupy.__wrapped__)
+    gpu.open_gpu.cache_clear()
+    with refused("needs CuPy", "`cuda` extra"):
+        files.compile(device="cuda")
