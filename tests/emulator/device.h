@@ -4,7 +4,7 @@
 #define __forceinline__ inline
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __attribute__((section("shared_memory")))
-#define __launch_bounds__(threads) bounded() {} extern "C" const int most_threads = threads; extern "C" void
+#define __launch_bounds__(threads, blocks) bounded() {} extern "C" const int most_threads = threads; extern "C" void
 
 extern "C" {
 struct Index { unsigned x; };
