@@ -69,10 +69,10 @@ def assemble(
     buffers = _placed(buffers)
     numbers = {key: number for number, key in enumerate(buffers)}
     steps: list[Step] = []
-    counts = []
+    counts, after = [], _dependencies(schedule)
     for kernel, (emitted, pointers) in zip(schedule.kernels, launches, strict=True):
-        if kernel.anchor and (count := getattr(kernel.anchor.op, "count", None)):
-            counts.append(Count(str(count), len(steps), numbers[kernel.anchor], kernel.anchor.count - 1))
+        if kernel.anchor and isinstance(op := kernel.anchor.op, ops.Nonzero):
+            counts.append(Count(str(op.count), len(steps), numbers[kernel.anchor], kernel.anchor.count - 1))
         origins = sorted({origin for value in kernel.members for origin in graph.origins[value]})
         steps.append(
             Step(
@@ -83,9 +83,19 @@ def assemble(
                 pointers=tuple((numbers[key], offset) for key, offset in pointers),
                 sizes=tuple(emitted.arguments.sizes.values()),
                 block_threads=emitted.block_threads,
+                after=after[len(steps)],
             )
         )
     return Program(tuple(buffers.values()), tuple(steps), counts=tuple(counts))
+
+
+def _dependencies(schedule: Schedule) -> list[tuple[int, ...]]:
+    """For each kernel, the earlier ones whose results it reads, perhaps through views and Concats."""
+    makers = {value: {step} for step, kernel in enumerate(schedule.kernels) for value in kernel.members}
+    for value in schedule.graph:
+        if value not in makers:
+            makers[value] = {step for part in value.inputs for step in makers[part]}
+    return [tuple(sorted({step for read, _ in kernel.reads() for step in makers[read]})) for kernel in schedule.kernels]
 
 
 def _placed(buffers: dict[Hashable, Buffer]) -> dict[Hashable, Buffer]:

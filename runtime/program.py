@@ -43,6 +43,7 @@ class Step:
     pointers: tuple[tuple[int, Size], ...]  # a buffer, and an offset in floats
     sizes: tuple[Size, ...]
     block_threads: int = 0  # on a GPU, where each task is a block
+    after: tuple[int, ...] = ()  # the earlier steps whose results it reads
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from demitasse.support.errors import Error
 def _onnx(arguments: argparse.Namespace) -> None:
     from demitasse.export import to_onnx
 
-    if (arguments.target, arguments.device, arguments.precision) != (None, "cpu", "fp32"):
+    if arguments.target or arguments.device or arguments.precision != "fp32":
         raise Error("an ONNX model is float32 and runs anywhere; leave out --target, --device and --precision")
     path = arguments.output or Path(arguments.net).stem + ".onnx"
     with showing_progress("Exporting") as progress:
