@@ -6,7 +6,7 @@ index and a number of lanes `n`; the lanes run along the last coordinate.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -113,8 +113,13 @@ class Hook:
             steps = [
                 arguments.stride(f"{name}_s{i}", 0 if axis is None else strides[axis]) for i, axis in enumerate(axes)
             ]
-            virtual = isinstance(layout.storage.op, ops.Positions)
-            base = arguments.size(name, layout.offset) if virtual else arguments.pointer(name, layout)
+            if isinstance(layout.storage.op, ops.Positions):
+                base = arguments.size(name, layout.offset)
+            elif isinstance(layout.storage.op, ops.Bytes):  # a table counts offsets in floats
+                pointer = arguments.pointer(name, replace(layout, offset=0))
+                base = f"(const unsigned char *){pointer} + {arguments.size(f'{name}_offset', layout.offset)}"
+            else:
+                base = arguments.pointer(name, layout)
             terms = (f"i{i}" + f" * {step}" * (step != "1") for i, step in enumerate(steps) if step != "0")
             moves = [layout.offset, *(strides[axis] for axis in axes[:-1] if axis is not None)]
             aligned = alignment == 1 or all(divides(alignment, move) for move in moves)
@@ -129,6 +134,8 @@ class Hook:
             address, step = place(name, self.layouts[value], self._strides(value))
             if isinstance(source, ops.Positions):
                 return f"{'bits_as_floats' if source.exact else 'to_floats'}(positions({address}, {step}))"
+            if isinstance(source, ops.Bytes):
+                return f"gather_bytes({address}, {step}, n)"
             if step == "1" and value.shape == self.shape:
                 lines.append((address, False))
             return {"0": f"splat(*({address}))", "1": f"load({address}, n)"}.get(step, f"gather({address}, {step}, n)")

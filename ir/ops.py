@@ -34,6 +34,10 @@ class Input(Source):
     """Changes with every run."""
 
 
+class Bytes(Input):
+    """An input that lies in memory as uint8. Only elementwise work can read it."""
+
+
 class Parameter(Source):
     """Changes rarely, so whatever depends on parameters alone is computed ahead of time."""
 
