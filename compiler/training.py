@@ -80,6 +80,7 @@ class Training:
     net: NetDefinition
     parameters: Parameters
     settings: Message
+    ranks: int = 1  # whose gradients have been added together by the time of an update
 
     @cached_property
     def learned(self) -> list[str]:
@@ -94,6 +95,13 @@ class Training:
         trace = self._trace(inputs)
         rates = self._rates(trace)  # first, so that each update can follow its gradient at once
         return self._finish(trace, outputs, self._updates(trace, rates, self._backward(trace)))
+
+    def gradients(self, outputs: Sequence[str], inputs: Mapping[str, Shape]) -> Lowered:
+        """Forward and backward, replacing the learned parameters' diffs."""
+        trace = self._trace(inputs)
+        found, shapes = self._backward(trace), {key: self.parameters.by_key[key].shape for key in self.learned}
+        diffs = {ops.State(s, diff_name(key))(): found.get(key) or build.full(s, 0) for key, s in shapes.items()}
+        return self._finish(trace, outputs, diffs)
 
     def accumulate(self, outputs: Sequence[str], inputs: Mapping[str, Shape]) -> Lowered:
         """Forward and backward, adding to the diffs."""
@@ -134,13 +142,14 @@ class Training:
     def _updates(self, trace: Trace, rates: dict[float, Value], gradients: dict[str, Value]) -> dict[Value, Value]:
         p, kind = self.settings, SOLVER_TYPES[self.settings.type]
         assignments: dict[Value, Value] = {}
-        factor: Value | float = 1 / p.iter_size
+        factor: Value | float = 1 / (p.iter_size * self.ranks)
 
         def state(name: str, shape: Shape) -> Value:
             return trace.effects.sources.setdefault(name, ops.State(shape, name)())
 
         if p.clip_gradients >= 0 and gradients:
             norm = build.sqrt(fold(add, (build.total(g * g) for g in gradients.values())))
+            norm = norm / self.ranks if self.ranks > 1 else norm
             factor = build.where(norm > p.clip_gradients, p.clip_gradients / norm, 1) * factor
             assignments[state(NORM, ())] = norm
         for key in self.learned:

@@ -14,10 +14,11 @@ from demitasse.support.errors import Error, listed
 from demitasse.support.sizes import Bindings, symbols
 
 _MOST_BINDINGS = 64  # input sizes whose tables are kept
-_MOST_STRETCHES = 256  # for each, as the counts that the data decides vary
+_MOST_STRETCHES = 1024  # for each, as the counts that the data decides vary
 
 Shapes = tuple[tuple[int, ...], ...]  # of the inputs, in the program's order
 Stretch = Callable[[], None]  # runs some steps
+Interludes = Mapping[int, Callable[[], object]]  # what to call once so many steps have been started, in rising order
 
 
 class IndexFault(Error):
@@ -36,7 +37,7 @@ class Binding:
     pointers: Any  # the address of each buffer
     outputs: list[tuple[int, str, tuple[int, ...]]]  # buffer, name and shape
     state: list[tuple[int, str, tuple[int, ...]]]
-    stretches: dict[tuple[int, ...], Stretch] = field(default_factory=dict)  # by first step and the counts before it
+    stretches: dict[tuple[int, ...], Stretch] = field(default_factory=dict)  # by range of steps and counts so far
 
 
 class Executor(ABC):
@@ -54,6 +55,7 @@ class Executor(ABC):
         self._arena_bytes = -1
         self._bindings: dict[Shapes, Binding] = {}
         self.step_seconds: list[float] | None = None  # while set, each step is run alone and its time added here
+        self.interludes: Interludes = {}
 
     @abstractmethod
     def run(self, binding: Binding, inputs: Mapping[str, Array], state: NamedArrays) -> dict[str, Array]:
@@ -139,12 +141,12 @@ class Executor(ABC):
             return {}
         start, counts = 0, list[int]()
         for stop, count in self._pauses:
-            self._run_stretch(binding, start, stop, counts)
+            self._run_between(binding, start, stop, counts)
             self._raise_faults()
             start = stop
             if count:
                 counts.append(int(self._first_float(binding.pointers[count.buffer])))
-        self._run_stretch(binding, start, len(self.program.steps), counts)
+        self._run_between(binding, start, len(self.program.steps), counts)
         if not counts:
             return {}
         size = self._with_counts(binding, counts)
@@ -153,8 +155,16 @@ class Executor(ABC):
     def _with_counts(self, binding: Binding, counts: Sequence[int]) -> Bindings:
         return Bindings(binding.symbols | {c.symbol: n for c, n in zip(self.program.counts, counts, strict=False)})
 
+    def _run_between(self, binding: Binding, start: int, stop: int, counts: Sequence[int]) -> None:
+        for after, interlude in self.interludes.items():
+            if start < after <= stop:
+                self._run_stretch(binding, start, after, counts)
+                interlude()
+                start = after
+        self._run_stretch(binding, start, stop, counts)
+
     def _run_stretch(self, binding: Binding, start: int, stop: int, counts: Sequence[int]) -> None:
-        stretch = binding.stretches.get(key := (start, *counts))
+        stretch = binding.stretches.get(key := (start, stop, *counts))
         if stretch is None:
             size = self._with_counts(binding, counts)
             if counts:

@@ -46,6 +46,22 @@ def _cupy() -> Any:
         raise Error(f"running on a GPU needs CuPy, which demitasse's `cuda` extra installs: {error}") from None
 
 
+def load_nccl() -> Any:
+    if not (nccl := import_module(f"{_cupy().__name__}.cuda.nccl")).available:
+        raise Error("training on several GPUs needs NCCL, which CuPy cannot load; install nvidia-nccl-cu13")
+    return nccl
+
+
+def new_nccl_id() -> bytes:
+    """By which the ranks find each other. The process that asks for it must last until they have."""
+    nccl = load_nccl()
+    try:
+        unique_id: bytes = nccl.get_unique_id()
+    except nccl.NcclError as error:
+        raise Error(f"NCCL cannot start: {error}") from None
+    return unique_id
+
+
 def gpu_count() -> int:
     """Raises Error, saying what is missing, if there is none to use."""
     runtime = _cupy().cuda.runtime
@@ -223,3 +239,37 @@ class Gpu:
             if array.dtype.kind not in "fiub":
                 raise Error(f"it must hold real numbers, not {array.dtype}")
             return array.astype(np.float32, order="C", copy=array.data.ptr % 16 != 0)
+
+
+class Communicator:
+    """One GPU's link to the others. Its sums have a stream of their own, so that they overlap with kernels."""
+
+    def __init__(self, gpu: Gpu, unique_id: object, rank: int, size: int) -> None:
+        self._gpu, self._nccl = gpu, load_nccl()
+        with self._selected("; each rank needs a GPU of its own"):
+            self._stream = gpu._cuda.Stream(non_blocking=True)
+            self._ranks = self._nccl.NcclCommunicator(size, unique_id, rank)
+
+    @contextmanager
+    def _selected(self, hint: str = "") -> Iterator[None]:
+        try:
+            with self._gpu._selected():
+                yield
+        except self._nccl.NcclError as error:
+            raise Error(f"NCCL failed on GPU {self._gpu.index}: {error}{hint}") from None
+
+    def start_sums(self, spans: Sequence[tuple[int, int]], whole_numbers: bool = False) -> None:
+        """In place, after the GPU's work so far. Each span is an address and a count of float32 or int32."""
+        nccl = self._nccl
+        kind = nccl.NCCL_INT32 if whole_numbers else nccl.NCCL_FLOAT32
+        with self._selected():
+            self._stream.wait_event(self._gpu.mark())
+            nccl.groupStart()
+            for address, count in spans:
+                self._ranks.allReduce(address, address, count, kind, nccl.NCCL_SUM, self._stream.ptr)
+            nccl.groupEnd()
+
+    def join(self) -> None:
+        """The GPU's later work waits for the sums; the caller does not."""
+        with self._selected():
+            self._gpu.wait_for(self._stream.record(self._gpu._event()))

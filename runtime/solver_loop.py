@@ -13,6 +13,7 @@ from demitasse.protos.schema import Message
 from demitasse.runtime.log import log
 from demitasse.runtime.native import Array
 from demitasse.runtime.rates import learning_rate, steps_taken
+from demitasse.runtime.team import Team
 from demitasse.support.errors import Error
 
 
@@ -53,8 +54,9 @@ def average_scores(passes: Iterable[tuple[float, Scores]]) -> tuple[float, Score
 
 
 class SolverLoop(ABC):
-    def __init__(self, settings: Message, name: str) -> None:
-        self.param, self.iter, self._name = settings, 0, name
+    def __init__(self, settings: Message, name: str, team: Team) -> None:
+        self.param, self.iter, self._name, self._team = settings, 0, name, team
+        self.rank, self.ranks = team.rank, team.size
         self.on_step: list[Callable[[Progress], object]] = []
         self.test_scores: list[dict[str, Array]] = [{} for _ in settings.test_iter]  # from each net's latest test
         self._current_step = 0
@@ -90,8 +92,10 @@ class SolverLoop(ABC):
         self._snapshot_wanted = True
 
     def snapshot(self) -> None:
+        """Of several ranks, only the first writes."""
         self._snapshot_wanted = False
-        self._write_snapshot()
+        if self._team.leads:
+            self._write_snapshot()
         self._snapshot_at = self.iter
 
     def _next_rate(self) -> float:
@@ -114,12 +118,12 @@ class SolverLoop(ABC):
         self._losses.clear()
         for _ in range(iterations):
             if self._is_due(p.test_interval) and (self.iter > 0 or p.test_initialization):
-                self.test()
-            if self._stopping or not self._take_batches():
-                self._stopping = True
-                break
+                self._test_on_leader()
+            if self._team.anyone(self._stopping or not self._take_batches()):
+                self._stopping = False
+                return False
             rate, displayed = self._next_rate(), self._is_due(p.display)
-            loss = self._train(rate, displayed)
+            loss, snapshot_wanted = self._team.means(self._train(rate, displayed), self._snapshot_wanted)
             if not math.isfinite(loss):
                 raise Error(
                     f"the loss is {loss} after {self.iter} iterations, so training has stopped and no snapshot is "
@@ -131,9 +135,9 @@ class SolverLoop(ABC):
             self.iter += 1
             for callback in self.on_step:
                 callback(Progress(self.iter, loss, rate))
-            if self._is_due(p.snapshot) or self._snapshot_wanted:
+            if self._is_due(p.snapshot) or snapshot_wanted or self._snapshot_wanted:
                 self.snapshot()
-        stopped, self._stopping = self._stopping, False
+        stopped, self._stopping = self._team.anyone(self._stopping), False
         return not stopped
 
     def _display(self, loss: float, rate: float) -> None:
@@ -159,22 +163,35 @@ class SolverLoop(ABC):
             for index, line in enumerate(scores.lines()):
                 log.info(f"    Test net output #{index}: {line}")
 
+    def _test_on_leader(self) -> None:
+        def scores() -> list[dict[str, Array]]:
+            self.test()
+            return self.test_scores
+
+        self.test_scores[:] = self._team.lead(scores) or self.test_scores
+
     def _solve(self) -> None:
         p = self.param
         log.info(f"Solving {self._name}")
         log.info(f"Learning Rate Policy: {p.lr_policy}")
         self._displayed = (self.iter, time.perf_counter())
         finished = self._run(p.max_iter - self.iter)
-        if self._snapshot_wanted or (p.snapshot_after_train and self._snapshot_at != self.iter):
-            self.snapshot()
+        self._last_snapshot(anyway=p.snapshot_after_train)
         if not finished:
             log.info("Optimization stopped early.")
             return
         if self._is_due(p.display):
-            log.info(f"Iteration {self.iter}, loss = {self._smoothed(self._forward(None)[0]):g}")
+            (loss,) = self._team.means(self._forward(None)[0])
+            log.info(f"Iteration {self.iter}, loss = {self._smoothed(loss):g}")
         if self._is_due(p.test_interval):
-            self.test()
-        if self._snapshot_wanted and self._snapshot_at != self.iter:  # asked for during that test
-            self.snapshot()
-        self._stopping = self._snapshot_wanted = False
+            self._test_on_leader()
+        self._last_snapshot()  # if asked for during that test
+        self._stopping = False
         log.info("Optimization Done.")
+
+    def _last_snapshot(self, anyway: bool = False) -> None:
+        """It is on the disk before any rank goes on."""
+        if (self._team.anyone(self._snapshot_wanted) or anyway) and self._snapshot_at != self.iter:
+            self.snapshot()
+        self._snapshot_wanted = False
+        self._team.gather(None)

@@ -9,6 +9,13 @@ if TYPE_CHECKING:
     from demitasse.caffe.detector import Detector as Detector
     from demitasse.caffe.hosts import Layer as Layer
     from demitasse.caffe.memory import Blob as Blob
+    from demitasse.caffe.nccl import NCCL as NCCL
+    from demitasse.caffe.nccl import has_nccl as has_nccl
+    from demitasse.caffe.nccl import set_multiprocess as set_multiprocess
+    from demitasse.caffe.nccl import set_solver_count as set_solver_count
+    from demitasse.caffe.nccl import set_solver_rank as set_solver_rank
+    from demitasse.caffe.nccl import solver_count as solver_count
+    from demitasse.caffe.nccl import solver_rank as solver_rank
     from demitasse.caffe.net import TEST as TEST
     from demitasse.caffe.net import TRAIN as TRAIN
     from demitasse.caffe.net import Net as Net
@@ -42,6 +49,15 @@ _EXPORTS = {
     "detector": ["Detector"],
     "hosts": ["Layer"],
     "memory": ["Blob"],
+    "nccl": [
+        "NCCL",
+        "has_nccl",
+        "set_multiprocess",
+        "set_solver_count",
+        "set_solver_rank",
+        "solver_count",
+        "solver_rank",
+    ],
     "net": ["TEST", "TRAIN", "Net"],
     "net_spec": ["NetSpec", "layers", "params", "to_proto"],
     "settings": ["layer_type_list", "set_device", "set_mode_cpu", "set_mode_gpu", "set_random_seed"],

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from demitasse.caffe.settings import current_device
-from demitasse.caffe.stages import Memories, Observer, Stages, run_into
+from demitasse.caffe.stages import Interluder, Memories, Observer, Stages, run_into
 from demitasse.caffe.store import Store
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import Lowered, lower
@@ -233,7 +233,13 @@ class Engine:
             self._everything if positions is None else positions, self.store.blobs, self.store.arrays, observer
         )
 
-    def run(self, program: WholeNet, also: Iterable[Memory] = (), learned: Collection[str] = ()) -> bool:
+    def run(
+        self,
+        program: WholeNet,
+        also: Iterable[Memory] = (),
+        learned: Collection[str] = (),
+        interludes: Interluder | None = None,
+    ) -> bool:
         """Run a fast program, which may update the `learned` parameters. False if it would hide what must be seen."""
         if not self.can_fuse:
             return False
@@ -258,7 +264,7 @@ class Engine:
         if learned or self._mutable:
             self.will_change([*learned, *self._mutable])
         with self._naming_records():
-            run_into(self._fast[program], store.blobs, store.arrays, self._look_ahead)
+            run_into(self._fast[program], store.blobs, store.arrays, self._look_ahead, interludes)
         self._last = _Pass(state, lacks_diffs=not is_forward)
         for host in self._after:
             host.forward()

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from demitasse.caffe import debugging, resume
+from demitasse.caffe.nccl import NCCL
 from demitasse.caffe.net import Net
+from demitasse.caffe.peers import Peers
 from demitasse.caffe.settings import current_device, new_generator
 from demitasse.caffe.stages import run_into
 from demitasse.caffe.store import Store
@@ -25,11 +27,13 @@ from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.snapshots import SolverState, read_solver_state, writing_solver_state
 from demitasse.protos.text import read_solver
 from demitasse.protos.weights import StoredBlob, read_weights
-from demitasse.runtime.gpu import open_gpu
+from demitasse.runtime.gpu import gpu_count, open_gpu
+from demitasse.runtime.launch import current_team
 from demitasse.runtime.log import log
 from demitasse.runtime.native import Array
 from demitasse.runtime.rates import bias_correction, learning_rate
 from demitasse.runtime.solver_loop import Progress, Scores, SolverLoop
+from demitasse.runtime.team import Team
 from demitasse.support.errors import Error, listed, quoted
 from demitasse.support.files import StrPath
 from demitasse.support.sizes import shape_text
@@ -45,6 +49,8 @@ class Solver(SolverLoop):
     precision: of the factors in convolutions and matrix products; weights and sums stay fp32.
     threads: by default OMP_NUM_THREADS, else every core that the process may use.
     level, stages: added to the training net's state.
+
+    Under an MPI launcher it is one of `ranks` solvers that train together, and `rank` says which.
     """
 
     _type: str | None = None  # overrides the file's
@@ -66,17 +72,20 @@ class Solver(SolverLoop):
         p.train_state.MergeFrom(type(p.train_state)(level=level, stage=stages))
         check_settings(p, path)
         self._prefix = snapshot_prefix(p, path)
+        team = current_team()
         if p.snapshot:
-            self._check_prefix()
+            team.lead(self._check_prefix)
         mode = current_device() if self._follows_mode and not device else None
         train, tests = solver_nets(p, path)
-        super().__init__(p, train.name)
+        super().__init__(p, train.name, team)
         generator = np.random.default_rng(p.random_seed) if p.random_seed >= 0 else new_generator()
-        options = choose_options(None, threads, device or mode or _device_in(p), precision)
+        options = choose_options(
+            None, team.threads(threads), team.device(device) or mode or _device_in(p, team), precision
+        )
         self.net = Net._of(train, generator, options, mode)
         self.test_nets = [Net._of(test, generator, options, mode, self.net) for test in tests]
         self._engine, self._arrays = self.net._engine, self.net._store.arrays
-        self._training = training = Training(self.net._definition, self.net._store.table, p)
+        self._training = training = Training(self.net._definition, self.net._store.table, p, team.size)
         self._update = Variants(self._engine.compiler, self._arrays.memories, [], training.update)
         self._update_names = {key: training.update_name(key) for key in training.learned}
         self._arrays[RATE] = np.zeros((), np.float32)
@@ -86,7 +95,17 @@ class Solver(SolverLoop):
         self._taken: list[Batch] = []  # for the iteration at hand
         self._is_watched = True  # a script may read hidden blobs of the test nets
         files = [weights] if isinstance(weights, str | os.PathLike) else weights
-        self._fine_tune([name.strip() for names in p.weights for name in names.split(",")] if files is None else files)
+        if files is None:
+            files = [name.strip() for names in p.weights for name in names.split(",")]
+        team.lead(partial(self._fine_tune, files))
+        self._peers = Peers(team, self._engine, training.learned) if team.size > 1 else None
+        self._follow_leader()
+        self._has_trained = False
+
+    def _follow_leader(self) -> None:
+        if self._peers and self._team.is_connected:
+            self.iter, self._current_step = self._team.gather((self.iter, self._current_step))[0]
+            self._peers.follow_leader(self._history())
 
     def _check_prefix(self) -> None:
         try:
@@ -116,10 +135,16 @@ class Solver(SolverLoop):
 
     # Training
 
+    def _begin_training(self) -> None:
+        if not self._has_trained:  # a script may have set the weights since the solver was made, on one rank or all
+            self._follow_leader()
+        self._has_trained = True
+
     def step(self, iters: int = 1, /, **batch: ArrayLike) -> float:
         """Train for some iterations, on the arrays in `batch` if the net has inputs. Returns the last loss."""
         if batch:
             _feed(self.net, batch)
+        self._begin_training()
         self._run(iters)
         return self._losses[-1] if self._losses else float("nan")
 
@@ -136,9 +161,10 @@ class Solver(SolverLoop):
         Test nets that have inputs go round and round `test_batches`, `test_iter` at a time.
         """
         if self.param.snapshot_after_train:
-            self._check_prefix()
+            self._team.lead(self._check_prefix)
         if resume_file is not None:
             self.restore(resume_file)
+        self._begin_training()
         self._batches = None if batches is None else iter(batches)
         self._test_batches = [cycle(test_batches) for _ in self.test_nets]
         self.on_step += filter(None, [on_step])
@@ -149,9 +175,12 @@ class Solver(SolverLoop):
             if on_step:
                 self.on_step.remove(on_step)
 
-    def add_callback(self, on_start: Callable[[], object], on_gradients_ready: Callable[[], object]) -> None:
+    def add_callback(
+        self, on_start: Callable[[], object] | NCCL, on_gradients_ready: Callable[[], object] = lambda: None
+    ) -> None:
         """Call these before each iteration, and between its backward pass and its update."""
-        self._callbacks.append((on_start, on_gradients_ready))
+        if not isinstance(on_start, NCCL):  # whose work is done in any case
+            self._callbacks.append((on_start, on_gradients_ready))
 
     @property
     def lr(self) -> float:
@@ -172,16 +201,22 @@ class Solver(SolverLoop):
         if self._taken:
             _feed(self.net, self._taken[0])
         self._arrays[RATE][...] = rate * bias_correction(p, self.iter)
-        if p.iter_size == 1 and not (self._callbacks or debug) and engine.run(training.step, learned=training.learned):
-            self._updated()
-            return engine.store.loss()
+        unobserved = not (self._callbacks or debug)
+        overlap = self._peers.interludes if self._peers and unobserved else None
+        if p.iter_size == 1 and unobserved:
+            if overlap and engine.run(training.gradients, interludes=overlap):
+                self._apply()
+                return engine.store.loss()
+            if not overlap and engine.run(training.step, learned=training.learned):
+                self._updated()
+                return engine.store.loss()
         engine.forget()
         self.net.clear_param_diffs()
         loss = 0.0
         for index in range(p.iter_size):
             if self._taken and index:
                 _feed(self.net, self._taken[index])
-            if debug or not engine.run(training.accumulate):
+            if debug or not engine.run(training.accumulate, interludes=overlap if index == p.iter_size - 1 else None):
                 engine.forward(
                     range(len(self.net.layers)), observer=partial(debugging.log_forward, engine) if debug else None
                 )
@@ -195,6 +230,8 @@ class Solver(SolverLoop):
         return loss / int(p.iter_size)
 
     def _apply(self) -> None:
+        if self._peers:
+            self._peers.finish_sums()
         for key in self.net._store.parameters:
             self._engine.parameter_diff(key)
         self._engine.will_change(self._training.learned)
@@ -214,6 +251,7 @@ class Solver(SolverLoop):
 
     def apply_update(self) -> None:
         """Update the weights from the diffs that `net.backward()` has left, and count an iteration."""
+        self._begin_training()
         self._arrays[RATE][...] = self._next_rate() * bias_correction(self.param, self.iter)
         self._apply()
         self.iter += 1
@@ -265,6 +303,10 @@ class Solver(SolverLoop):
 
     def restore(self, path: StrPath) -> None:
         """Go on from a .solverstate. If it does not fit, the weights and the iteration stay as they are."""
+        self._team.lead(partial(self._read_snapshot, path))
+        self._follow_leader()
+
+    def _read_snapshot(self, path: StrPath) -> None:
         state, wanted = read_solver_state(path), self._history()
         if len(state.history) != len(wanted):
             raise Error(
@@ -290,10 +332,10 @@ class Solver(SolverLoop):
         self.iter, self._current_step = state.iteration, state.current_step
 
 
-def _device_in(settings: Message) -> str:
+def _device_in(settings: Message, team: Team) -> str:
     if settings.HasField("solver_mode") and enum_name(settings, "solver_mode") == "GPU":
         try:
-            return f"cuda:{open_gpu(settings.device_id).index}"
+            return f"cuda:{(open_gpu(settings.device_id).index + team.local_rank) % gpu_count()}"
         except Error as error:
             log.info(f"solver_mode is GPU, but it trains on the CPU, as {error}")
     return "cpu"

@@ -10,15 +10,21 @@ from demitasse.compiler.lowering import lower
 from demitasse.compiler.needs import Need, backward_needs
 from demitasse.compiler.training import data_name, diff_name, lower_backward
 from demitasse.compiler.variants import Variants
+from demitasse.runtime.executor import Executor, Interludes
 from demitasse.runtime.memory import Memory, NamedArrays
 from demitasse.support.sizes import hints
 
 Memories = Mapping[str, Memory]
 Observer = Callable[[int], object]  # told each layer's position once it has run
+Interluder = Callable[[Executor], Interludes]  # asked just before a run
 
 
 def run_into(
-    variants: Variants, memories: Memories, arrays: NamedArrays, meanwhile: Callable[[], object] | None = None
+    variants: Variants,
+    memories: Memories,
+    arrays: NamedArrays,
+    meanwhile: Callable[[], object] | None = None,
+    interludes: Interluder | None = None,
 ) -> None:
     """Run on blobs' memories, reshaping those of the outputs."""
     inputs = {name: memories[name] for name in variants.inputs}
@@ -27,6 +33,7 @@ def run_into(
         for read in inputs:
             if inputs[read] is memories[name]:  # in place, which the program was not planned for
                 inputs[read] = inputs[read].copy()
+    session.executor.interludes = interludes(session.executor) if interludes else {}
     session.executor.run_into(binding, inputs, memories, arrays, None, meanwhile)
 
 

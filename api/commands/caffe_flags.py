@@ -23,7 +23,7 @@ def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
     add, folder = parser.add_argument, os.environ.get("GLOG_log_dir")  # noqa: SIM112
     add("--level", type=int, help="for include and exclude rules")
     add("--stage", type=comma_list, default=[], metavar="STAGE,...", help="for include and exclude rules")
-    add("--gpu", metavar="ID", help="run on this GPU")
+    add("--gpu", metavar="ID", help="run on this GPU; train also takes several, such as 0,1 or all")
     add("--precision", default="fp32", help="fp32 (the default); on a GPU also tf32, fp16 or bf16")
     add("--log_dir", default=folder, metavar="FOLDER", help="also write the log to a file there")
     only_stderr = os.environ.get("GLOG_logtostderr", "0").lower().startswith(("1", "t", "y"))  # noqa: SIM112
@@ -60,7 +60,7 @@ def apply_caffe_flags(arguments: argparse.Namespace) -> None:
 
     if arguments.minloglevel is not None:
         log.set_least_level(arguments.minloglevel)
-    if arguments.log_dir and not arguments.logtostderr:
+    if arguments.log_dir and not arguments.logtostderr and log.log.isEnabledFor(logging.INFO):  # one rank logs
         handler = logging.FileHandler(_log_file(arguments.log_dir), encoding="utf-8")
         handler.setFormatter(log.GlogFormatter())
         log.log.addHandler(handler)

@@ -4,6 +4,8 @@ examples:
   demitasse train -solver solver.prototxt
   demitasse train -solver solver.prototxt -weights pretrained.caffemodel
   demitasse train -solver solver.prototxt -snapshot net_iter_5000.solverstate 2> train.log
+  demitasse train -solver solver.prototxt -gpu 0,1
+  mpiexec -n 4 demitasse train -solver solver.prototxt
 
 Ctrl-C ends the iteration, writes a snapshot and stops; a second one stops at once. SIGTERM also snapshots and stops,
 and SIGHUP snapshots and goes on. Python layers that the net names are imported and run.
@@ -16,9 +18,10 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
-from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, comma_list, first_device, named_gpus
+from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, comma_list, named_gpus
 from demitasse.commands.shared import add_threads_option
 from demitasse.support.errors import Error
 
@@ -91,25 +94,41 @@ def _progress_bar(solver: Solver) -> Iterator[None]:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    from demitasse.runtime.launch import current_team
+
+    team = current_team()
+    with team.failing_together():
+        if arguments.snapshot and arguments.weights:
+            raise Error("give -snapshot to resume or -weights to fine-tune, not both")
+        gpus = named_gpus(arguments)
+        if len(set(gpus)) < len(gpus):
+            raise Error(f"-gpu {arguments.gpu} names a GPU twice")
+        if len(gpus) > 1 and team.size == 1:
+            from demitasse.runtime.spawn import run_on_gpus
+
+            run_on_gpus(partial(_train, arguments), gpus)
+        else:
+            _train(arguments, gpus[team.local_rank % len(gpus)] if gpus else None)
+
+
+def _train(arguments: argparse.Namespace, gpu: int | None) -> None:
     from demitasse.caffe.debugging import log_shapes
     from demitasse.caffe.solver import Solver
     from demitasse.runtime.log import log
 
     apply_caffe_flags(arguments)
-    if arguments.snapshot and arguments.weights:
-        raise Error("give -snapshot to resume or -weights to fine-tune, not both")
     weights = [] if arguments.snapshot else arguments.weights or None
-    if len(named_gpus(arguments)) > 1:
-        raise Error(f"cannot use -gpu {arguments.gpu}: one process trains on one GPU")
+    device = None if gpu is None else f"cuda:{gpu}"
     options = {name: getattr(arguments, name) for name in ("precision", "threads", "level")}
-    solver = Solver(arguments.solver, weights, device=first_device(arguments), stages=arguments.stage, **options)
+    solver = Solver(arguments.solver, weights, device=device, stages=arguments.stage, **options)
     solver._is_watched = False
-    if not sys.stderr.isatty():
+    shows_bar = solver.rank == 0 and sys.stderr.isatty()
+    if not shows_bar:
         for store in solver._stores():
             log_shapes(store)
     if arguments.snapshot:
         log.info(f"Resuming from {arguments.snapshot}")
         solver.restore(arguments.snapshot)
-    with _answering_signals(solver, arguments), _progress_bar(solver) if sys.stderr.isatty() else nullcontext():
+    with _answering_signals(solver, arguments), _progress_bar(solver) if shows_bar else nullcontext():
         solver.solve()
     log.info("Optimization Done.")

@@ -14,6 +14,8 @@ from demitasse.support.sizes import shape_text
 
 
 class _MemoryLoader(Loader):
+    """It takes no shard: the arrays that a rank gives it are that rank's own."""
+
     def __init__(self, settings: Message) -> None:
         shape = tuple(required(settings, field) for field in ("batch_size", "channels", "height", "width"))
         self.shapes, self.start = [shape, (shape[0], 1, 1, 1)], Position(0)
@@ -65,10 +67,11 @@ class DummyLoader(Loader):
         self._is_random = any(map(callable, tops))
 
     def load(self, position: Position, spare: list[Array]) -> Batch:
+        own, following = self.shard.split(position, 1)
         if self._is_random:
-            random = np.random.default_rng([position.seed, self._stream, position.item])
+            random = np.random.default_rng([own.seed, self._stream, own.item])
         tops = [top(random) if callable(top) else top for top in self._tops]
-        return Batch(tops, self._keys, Position(position.seed, position.item + 1))
+        return Batch(tops, self._keys, following)
 
     def _keys(self) -> list[str]:
         return [f"item {index}" for index in range((*self.shapes[0], 1)[0])]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 import threading
 import weakref
 from collections import Counter
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, ClassVar
 
+from demitasse.runtime.launch import rank_count
 from demitasse.support.errors import Error, quoted
 from demitasse.support.files import StrPath
 
@@ -115,11 +117,22 @@ class _LevelDb(_Backend):
             raise Error("LevelDB needs the package plyvel (or plyvel-ci), which is not installed") from None
         self.failure = plyvel.Error
         try:
+            if not new and rank_count() > 1:
+                path = self._private_view(path)
             # Not every build of LevelDB can read Snappy, and pixels gain little from it.
             self.handle = plyvel.DB(os.fsencode(path), create_if_missing=new, max_open_files=100, compression=None)
-        except plyvel.Error as error:
+        except (plyvel.Error, OSError) as error:
             hint = "; only one program at a time can have a LevelDB open" if "lock " in _reason(error) else ""
             raise Error(f"cannot open it: {_reason(error)}{hint}") from None
+
+    def _private_view(self, path: str) -> str:
+        """LevelDB locks its folder even to read, so each rank gets its own, with links to the tables."""
+        self._view = tempfile.TemporaryDirectory(prefix="demitasse-", ignore_cleanup_errors=True)
+        for entry in os.scandir(path):
+            if entry.is_file():
+                place = os.symlink if entry.name.endswith((".ldb", ".sst")) else shutil.copyfile  # tables never change
+                place(entry.path, os.path.join(self._view.name, entry.name))
+        return self._view.name
 
     def read(self, start: bytes, count: int) -> tuple[list[Any], bytes | None]:
         # Iterators get no name: one that a traceback keeps beyond the database's closing makes plyvel complain.

@@ -37,10 +37,7 @@ class FunctionLoader(Loader):
         return [np.array(array, np.float32, order="C") for array in arrays[: self._tops]]
 
     def load(self, position: Position, spare: list[Array]) -> Batch:
-        tops = self._peeked.pop(position, None) or self._arrays(position)
+        own, following = self.shard.split(position, 1)
+        tops = self._peeked.pop(own, None) or self._arrays(own)
         items = max(len(np.atleast_1d(top)) for top in tops)
-        return Batch(
-            tops,
-            lambda: [f"{index} of batch {position.item}" for index in range(items)],
-            position._replace(item=position.item + 1),
-        )
+        return Batch(tops, lambda: [f"{index} of batch {own.item}" for index in range(items)], following)

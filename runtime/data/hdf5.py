@@ -94,16 +94,16 @@ class HDF5Loader(Loader):
 
     def load(self, position: Position, spare: list[Array]) -> Batch:
         tops = spare or [np.empty(shape, np.float32) for shape in self.shapes]
+        own, following = self.shard.split(position, self._size)
         pieces, done = [], 0
         while done < self._size:
-            file, rows = self._locate(position.seed, position.item + done)
+            file, rows = self._locate(own.seed, own.item + done)
             rows = rows[: self._size - done]
             for index, top in enumerate(tops):
                 # Only an unchecked take writes straight into its output.
                 self._arrays(file)[index].take(rows, 0, top[done : done + len(rows)], "clip")
             pieces.append((self._paths[file], rows))
             done += len(rows)
-        following = Position(position.seed, position.item + self._size)
         return Batch(tops, lambda: [f"{path} row {row}" for path, rows in pieces for row in rows], following)
 
     def close(self) -> None:

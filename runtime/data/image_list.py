@@ -34,8 +34,9 @@ class ImageLoader(Loader):
         return self._kernels.resize(image, *self._resized) if all(self._resized) else image
 
     def load(self, position: Position, spare: list[Array]) -> Batch:
-        chosen = [self._images[index] for index in self._order.take(position.seed, position.item, self._size)]
+        own, following = self.shard.split(position, self._size)
+        chosen = [self._images[index] for index in self._order.take(own.seed, own.item, self._size)]
         paths = [path for path, _ in chosen]
         records = [encode_datum(self._read(path), label) for path, label in chosen]
-        tops = self._transform.apply(records, position, spare, paths.__getitem__)
-        return Batch(tops, paths.copy, Position(position.seed, position.item + self._size))
+        tops = self._transform.apply(records, own, spare, paths.__getitem__)
+        return Batch(tops, paths.copy, following)

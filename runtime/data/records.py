@@ -11,7 +11,7 @@ from demitasse.runtime.data.source import Batch, Loader, Position, layer_stream,
 from demitasse.runtime.data.transform import Record, Transform, record_values
 from demitasse.runtime.native import Array
 
-_SKIP_STEP = 256  # records in memory at a time
+_SKIP_STEP = 4096  # keys in memory at a time
 
 
 class RecordLoader(Loader):
@@ -26,21 +26,26 @@ class RecordLoader(Loader):
         self._database = Database(required(settings, "source"), enum_name(settings, "backend"))
         self._keys = self._database.keys() if settings.shuffle else []
         self._order = Order(len(self._keys), shuffle=True)
-        skip, key = random_skip(settings.rand_skip, seed), b""
-        if not self._keys:
-            for done in range(0, skip, _SKIP_STEP):
-                key = self._read_in_order(key, min(_SKIP_STEP, skip - done))[1]
-        self.start = Position(seed, skip, key)
+        skip = random_skip(settings.rand_skip, seed)
+        self.start = Position(seed, skip, self._key_after(b"", skip))
         records, keys, _ = self._read(self.start, 1)
         with naming(self._database.record_name(keys()[0])):
             shape = self._transform.item_shape(record_values(records[0], self._transform.color)[0].shape)
         self.shapes = [(self._size, *shape), (self._size,)][: self._tops]
 
     def load(self, position: Position, spare: list[Array]) -> Batch:
-        records, keys, key = self._read(position, self._size)
-        tops = self._transform.apply(records, position, spare, lambda index: self._database.record_name(keys()[index]))
-        following = Position(position.seed, position.item + self._size, key)
+        own, following = self.shard.split(position, self._size)
+        own = own._replace(key=self._key_after(position.key, own.item - position.item))
+        records, keys, key = self._read(own, self._size)
+        tops = self._transform.apply(records, own, spare, lambda index: self._database.record_name(keys()[index]))
+        following = following._replace(key=self._key_after(key, following.item - own.item - self._size))
         return Batch(tops[: self._tops], lambda: list(map(key_text, keys())), following)
+
+    def _key_after(self, key: bytes, skipped: int) -> bytes:
+        if not self._keys:
+            for done in range(0, skipped, _SKIP_STEP):
+                key = self._keys_in_order(key, min(_SKIP_STEP, skipped - done) + 1)[-1]
+        return key
 
     def _read(self, position: Position, count: int) -> tuple[list[Record], Callable[[], list[bytes]], bytes]:
         if self._keys:

@@ -12,6 +12,21 @@ from demitasse.support.errors import Error
 Shape = tuple[int, ...]
 
 
+class Shard(NamedTuple):
+    """One of several readers, which take consecutive batches. Together they read as one with a batch that much larger.
+
+    Their positions are that one reader's, and so the same for all of them and for any number.
+    """
+
+    rank: int = 0
+    ranks: int = 1
+
+    def split(self, position: "Position", size: int) -> tuple["Position", "Position"]:
+        """Where this reader's `size` items start, and the position after those of all readers. Neither has a key."""
+        seed, item, _ = position
+        return Position(seed, item + self.rank * size), Position(seed, item + self.ranks * size)
+
+
 class Source(Protocol):
     shapes: list[Shape]  # of the tops, for the first batch
 
@@ -25,6 +40,9 @@ class Source(Protocol):
         """JSON data from which `restore` continues the same batches, whatever seed its source was opened with."""
 
     def restore(self, position: Any) -> None: ...
+
+    def take_shard(self, shard: Shard) -> None:
+        """Before the first batch."""
 
     def close(self) -> None: ...
 
@@ -46,6 +64,7 @@ class Loader:
 
     shapes: list[Shape]
     start: Position
+    shard = Shard()
 
     def load(self, position: Position, spare: list[Array]) -> Batch:
         """`spare` is the tops of an earlier batch, free to be overwritten, or empty."""
@@ -91,6 +110,9 @@ class LoadedSource:
                     self._last = Batch(self._last.tops, list, Position(seed, item, bytes.fromhex(key)))
             case _:
                 raise Error(f"{self._place}: {position!r} is not a position in its data")
+
+    def take_shard(self, shard: Shard) -> None:
+        self._loader.shard = shard
 
     def close(self) -> None:
         self._closed = True

@@ -83,7 +83,9 @@ class WindowLoader(Loader):
         self._transform = Transform(kernels, plain, training, self._stream, self._central_mean(transform))
         with naming("a window"):
             self.shapes = [(size, *self._transform.item_shape((3, self._side, self._side))), (size,)]
-        self._quotas = self._choose_quotas(settings, _read_windows(self._path, settings.root_folder))
+        self._settings = settings
+        self._pools = self._sort_windows(settings, _read_windows(self._path, settings.root_folder))
+        self._quotas(size)
         self.start = Position(seed)
 
     def _central_mean(self, transform: Message) -> Array:
@@ -95,38 +97,45 @@ class WindowLoader(Loader):
             raise Error(f"{transform.mean_file}: it is {shape_text(mean.shape)}, too small for crop_size {self._side}")
         return mean[:, start : start + self._side, start : start + self._side]
 
-    def _choose_quotas(self, settings: Message, windows: list[_Window]) -> list[tuple[list[_Window], int]]:
-        """The background windows and how many of them a batch has, and the same for the foreground."""
+    def _sort_windows(self, settings: Message, windows: list[_Window]) -> tuple[list[_Window], list[_Window]]:
         objects = [window for window in windows if window.overlap >= settings.fg_threshold]
         limit = min(settings.fg_threshold, settings.bg_threshold)
         background = [window._replace(label=0) for window in windows if window.overlap < limit]
         if wrong := next((window for window in objects if not 0 < window.label < 2**31), None):
             raise Error(f"{self._path}:{wrong.line}: a foreground window needs a label above 0, not {wrong.label}")
-        count = int(_single(settings.batch_size) * _single(settings.fg_fraction))
+        return background, objects
+
+    def _quotas(self, size: int) -> list[tuple[list[_Window], int]]:
+        """The background windows and how many of them a batch has, and the same for the foreground."""
+        settings, (background, objects) = self._settings, self._pools
+        count = int(_single(size) * _single(settings.fg_fraction))
         if count and not objects:
             raise Error(f"{self._path}: no window's overlap reaches fg_threshold {settings.fg_threshold:g}")
-        if count < settings.batch_size and not background:
+        if count < size and not background:
             raise Error(f"{self._path}: no window's overlap is below bg_threshold {settings.bg_threshold:g}")
-        return [(background, settings.batch_size - count), (objects, count)]
+        return [(background, size - count), (objects, count)]
 
     def load(self, position: Position, spare: list[Array]) -> Batch:
         random = np.random.default_rng([position.seed, self._stream, position.item])
-        chosen = [pool[random.integers(len(pool))] for pool, count in self._quotas for _ in range(count)]
+        rank, ranks = self.shard
+        quotas = self._quotas(self._settings.batch_size * ranks)
+        drawn = [pool[random.integers(len(pool))] for pool, count in quotas for _ in range(count)]
+        mirrors = [self._mirror and bool(random.integers(2)) for _ in drawn]
+        chosen, mirrors = drawn[rank::ranks], mirrors[rank::ranks]  # so that each rank has both kinds
         keys = [f"{self._path}:{window.line}" for window in chosen]
         records, padding = [], np.ones((len(chosen), 1, self._side, self._side), bool)
         for index, window in enumerate(chosen):
             with naming(keys[index]):
                 contents = self._read(window.image)
                 with naming(window.image):
-                    mirrored = self._mirror and bool(random.integers(2))
-                    warped, top, left = self._warp(decode_image(contents, True), window.box, mirrored)
+                    warped, top, left = self._warp(decode_image(contents, True), window.box, mirrors[index])
             area = np.s_[:, top : top + warped.shape[1], left : left + warped.shape[2]]
             square = np.zeros((3, self._side, self._side), np.uint8)
             square[area], padding[index][area] = warped, False
             records.append(encode_datum(square, window.label))
         tops = self._transform.apply(records, position, spare, keys.__getitem__)
         np.copyto(tops[0], 0, where=padding)
-        return Batch(tops, keys.copy, Position(position.seed, position.item + len(chosen)))
+        return Batch(tops, keys.copy, Position(position.seed, position.item + len(drawn)))
 
     def _warp(self, image: Pixels, box: tuple[int, ...], mirrored: bool) -> tuple[Pixels, int, int]:
         """The part of the box and its context that is in the image, and where that goes in the square."""
