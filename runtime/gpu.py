@@ -46,8 +46,13 @@ def _cupy() -> Any:
         raise Error(f"running on a GPU needs CuPy, which demitasse's `cuda` extra installs: {error}") from None
 
 
+def _nccl() -> Any:
+    _cupy()
+    return import_module("cupy.cuda.nccl")
+
+
 def load_nccl() -> Any:
-    if not (nccl := import_module(f"{_cupy().__name__}.cuda.nccl")).available:
+    if not (nccl := _nccl()).available:
         raise Error("training on several GPUs needs NCCL, which CuPy cannot load; install nvidia-nccl-cu13")
     return nccl
 
@@ -80,11 +85,16 @@ def is_on_gpu(array: Any) -> bool:
     return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
 
 
-@cache
-def open_gpu(index: int) -> "Gpu":
+def existing_gpu(index: int) -> int:
+    """Unlike opening it, this takes none of its memory, which may be meant for another rank."""
     if not 0 <= index < (count := gpu_count()):
         raise Error(f"there is no GPU {index}: this machine has {count}, numbered from 0")
-    return Gpu(index)
+    return index
+
+
+@cache
+def open_gpu(index: int) -> "Gpu":
+    return Gpu(existing_gpu(index))
 
 
 class Gpu:

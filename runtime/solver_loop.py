@@ -123,7 +123,7 @@ class SolverLoop(ABC):
                 self._stopping = False
                 return False
             rate, displayed = self._next_rate(), self._is_due(p.display)
-            loss, snapshot_wanted = self._team.means(self._train(rate, displayed), self._snapshot_wanted)
+            loss = self._train(rate, displayed)
             if not math.isfinite(loss):
                 raise Error(
                     f"the loss is {loss} after {self.iter} iterations, so training has stopped and no snapshot is "
@@ -135,7 +135,7 @@ class SolverLoop(ABC):
             self.iter += 1
             for callback in self.on_step:
                 callback(Progress(self.iter, loss, rate))
-            if self._is_due(p.snapshot) or snapshot_wanted or self._snapshot_wanted:
+            if self._team.anyone(self._snapshot_wanted) or self._is_due(p.snapshot):
                 self.snapshot()
         stopped, self._stopping = self._team.anyone(self._stopping), False
         return not stopped

@@ -71,7 +71,7 @@ class Team:
         return [total / self.size for total in totals.tolist()]
 
     def anyone(self, flag: bool) -> bool:
-        return self.means(flag)[0] > 0
+        return flag if self.size == 1 else self.means(flag)[0] > 0
 
     def copy_from_leader(self, array: Array) -> None:
         words = array.reshape(-1).view(np.int32)  # whose sum with zeros keeps every bit

@@ -14,6 +14,7 @@ from demitasse.caffe.blob import NetBlob, ParameterBlob
 from demitasse.caffe.engine import Engine
 from demitasse.caffe.hosts import PythonHost
 from demitasse.caffe.memory import Blob
+from demitasse.caffe.nccl import NCCL
 from demitasse.caffe.settings import current_device, new_generator
 from demitasse.caffe.store import Store
 from demitasse.compiler.definition import NetDefinition, define, with_splits
@@ -119,6 +120,11 @@ class Net:
     def share_with(self, other: "Net") -> None:
         """Use the other net's very weights, for the layers whose names match."""
         self._engine.share(other._engine, self._matching(other))
+
+    def after_backward(self, nccl: NCCL) -> None:
+        """Gradients are summed while backward goes on, whether or not this is called."""
+        if not isinstance(nccl, NCCL):
+            raise Error("after_backward takes only a caffe.NCCL, as layers are fused; see `demitasse time`")
 
     def _read(self, path: StrPath) -> dict[str, Array]:
         found = match_weights(self._store.table.slots, read_weights(path), str(path))

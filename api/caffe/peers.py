@@ -1,10 +1,11 @@
-"""What keeps one rank's training net in step with those of the others."""
+"""What keeps one rank's net in step with those of the others."""
 
 from collections.abc import Mapping, Sequence
 
 from demitasse.caffe import resume
 from demitasse.caffe.engine import Engine
-from demitasse.caffe.hosts import SinkHost
+from demitasse.caffe.hosts import PythonHost, SinkHost
+from demitasse.caffe.store import Store
 from demitasse.compiler.training import diff_name
 from demitasse.runtime.buckets import GradientSums
 from demitasse.runtime.data.source import Shard
@@ -15,16 +16,32 @@ from demitasse.runtime.team import Team
 from demitasse.support.errors import Error
 
 
+def _take_shards(store: Store, team: Team) -> list[str]:
+    """Returns the places of the Python layers that give data, which only their authors can shard."""
+    layers = [(store.net.layers[position], host) for position, host in store.hosts.items()]
+    for layer, host in layers:
+        if isinstance(host, SinkHost):
+            raise Error(f"{layer.place}: every rank would write its file; leave it out, or run one process")
+    for source in store.sources:
+        source.source.take_shard(Shard(team.rank, team.size))
+    return [layer.place for layer, host in layers if isinstance(host, PythonHost) and not layer.bottoms]
+
+
+def share_out_batches(store: Store, team: Team) -> None:
+    """Have the ranks' forward passes, taken in turn, give what those of one process would."""
+    for place in _take_shards(store, team):
+        raise Error(f"{place}: every rank would get the same data from it; run one process")
+    if store.recalled:
+        raise Error(f"{store.net.path}: each batch depends on the state that the one before left; run one process")
+
+
 class Peers:
     def __init__(self, team: Team, engine: Engine, learned: Sequence[str]) -> None:
         self._team, self._engine, self._learned, store = team, engine, learned, engine.store
         if not 0 <= team.rank < team.size:
             raise Error(f"solver_rank is {team.rank} but must be from 0 to {team.size - 1}")
-        for position, host in store.hosts.items():
-            if isinstance(host, SinkHost):
-                raise Error(f"{store.net.layers[position].place}: every rank would write its file; move it to TEST")
-        for source in store.sources:
-            source.source.take_shard(Shard(team.rank, team.size))
+        for place in _take_shards(store, team):
+            log.info(f"{place}: it must choose each rank's data itself, by caffe.solver_rank() or at random")
         self._sums = GradientSums({diff_name(key): engine.parameter_diff(key) for key in reversed(learned)})
         log.info(f"Training on {team.size} ranks, each with a batch of its own")
 

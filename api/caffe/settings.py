@@ -3,7 +3,7 @@
 import numpy as np
 
 from demitasse.compiler.layers import LAYER_TYPES
-from demitasse.runtime.gpu import open_gpu
+from demitasse.runtime.gpu import existing_gpu
 
 _seeds = np.random.SeedSequence()
 _on_gpu, _gpu = False, 0
@@ -28,13 +28,13 @@ def set_mode_cpu() -> None:
 def set_mode_gpu() -> None:
     """For every thread, and for nets that already exist. Raises Error if there is no GPU."""
     global _on_gpu
-    open_gpu(_gpu)
+    existing_gpu(_gpu)
     _on_gpu = True
 
 
 def set_device(device_id: int) -> None:
     global _gpu
-    _gpu = open_gpu(device_id).index
+    _gpu = existing_gpu(device_id)
 
 
 def current_device() -> str:

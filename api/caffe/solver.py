@@ -1,5 +1,6 @@
 """The solver: `demitasse.Solver`, and pycaffe's classes."""
 
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -27,7 +28,7 @@ from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.snapshots import SolverState, read_solver_state, writing_solver_state
 from demitasse.protos.text import read_solver
 from demitasse.protos.weights import StoredBlob, read_weights
-from demitasse.runtime.gpu import gpu_count, open_gpu
+from demitasse.runtime.gpu import existing_gpu, gpu_count
 from demitasse.runtime.launch import current_team
 from demitasse.runtime.log import log
 from demitasse.runtime.native import Array
@@ -205,8 +206,7 @@ class Solver(SolverLoop):
         overlap = self._peers.interludes if self._peers and unobserved else None
         if p.iter_size == 1 and unobserved:
             if overlap and engine.run(training.gradients, interludes=overlap):
-                self._apply()
-                return engine.store.loss()
+                return self._conclude(engine.store.loss())
             if not overlap and engine.run(training.step, learned=training.learned):
                 self._updated()
                 return engine.store.loss()
@@ -226,12 +226,18 @@ class Solver(SolverLoop):
             debugging.log_norms(engine)
         for _, on_gradients_ready in self._callbacks:
             on_gradients_ready()
-        self._apply()
-        return loss / int(p.iter_size)
+        return self._conclude(loss / int(p.iter_size))
 
-    def _apply(self) -> None:
+    def _conclude(self, loss: float) -> float:
+        """From this rank's diffs and loss to the update and the loss of all ranks."""
         if self._peers:
             self._peers.finish_sums()
+        (loss,) = self._team.means(loss)
+        if math.isfinite(loss):
+            self._apply()
+        return loss
+
+    def _apply(self) -> None:
         for key in self.net._store.parameters:
             self._engine.parameter_diff(key)
         self._engine.will_change(self._training.learned)
@@ -253,7 +259,7 @@ class Solver(SolverLoop):
         """Update the weights from the diffs that `net.backward()` has left, and count an iteration."""
         self._begin_training()
         self._arrays[RATE][...] = self._next_rate() * bias_correction(self.param, self.iter)
-        self._apply()
+        self._conclude(0)
         self.iter += 1
 
     def _train_scores(self) -> Scores:
@@ -335,7 +341,7 @@ class Solver(SolverLoop):
 def _device_in(settings: Message, team: Team) -> str:
     if settings.HasField("solver_mode") and enum_name(settings, "solver_mode") == "GPU":
         try:
-            return f"cuda:{(open_gpu(settings.device_id).index + team.local_rank) % gpu_count()}"
+            return f"cuda:{(existing_gpu(settings.device_id) + team.local_rank) % gpu_count()}"
         except Error as error:
             log.info(f"solver_mode is GPU, but it trains on the CPU, as {error}")
     return "cpu"

@@ -36,13 +36,13 @@ def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def named_gpus(arguments: argparse.Namespace) -> list[int]:
-    from demitasse.runtime.gpu import gpu_count, open_gpu
+    from demitasse.runtime.gpu import existing_gpu, gpu_count
 
     names = comma_list(arguments.gpu or "")
     try:
         if names == ["all"]:
             return list(range(gpu_count()))
-        return [open_gpu(int(name)).index for name in names]
+        return [existing_gpu(int(name)) for name in names]
     except ValueError:
         raise Error(f"-gpu is {arguments.gpu} but takes numbers, such as 0 or 0,1, or all") from None
     except Error as error:

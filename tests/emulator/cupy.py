@@ -40,9 +40,17 @@ class CUDADriverError(RuntimeError):
 class Device(AbstractContextManager):
     def __init__(self, device=None):
         assert device in (0, 1)
+        self.id = device
+
+    def __enter__(self):
+        vars(_local).setdefault("devices", []).append(self.id)
 
     def __exit__(self, *exception):
-        pass
+        _local.devices.pop()
+
+    @staticmethod
+    def selected():
+        return (getattr(_local, "devices", None) or [0])[-1]
 
 
 class Event:
