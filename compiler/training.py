@@ -1,7 +1,7 @@
 """The programs that training needs: a whole step, its two halves, and one layer's backward pass."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from functools import reduce as fold
 from operator import add
@@ -14,6 +14,7 @@ from demitasse.compiler.needs import Need, backward_needs
 from demitasse.compiler.parameters import Parameters
 from demitasse.compiler.solvers import SOLVER_TYPES
 from demitasse.ir import build, ops
+from demitasse.ir.graph import Graph
 from demitasse.ir.value import Value
 from demitasse.protos.schema import Message
 from demitasse.support.sizes import Shape
@@ -21,6 +22,8 @@ from demitasse.support.sizes import Shape
 # Names of a training program's state. Those of parameters end in "]" or "'", so none of these is one.
 RATE = "rate"
 NORM = "gradient norm"
+
+_Loss = tuple[Value, float]  # a top and its weight
 
 
 def diff_name(name: str) -> str:
@@ -52,6 +55,18 @@ def _gradients(
     found = differentiate(trace.origins, seeds, [*sources.values(), *also])
     by_key = {key: found[source] for key, source in sources.items() if source in found}
     return by_key, [found.get(source) or build.full(source.shape, 0) for source in also]
+
+
+def _backward(trace: Trace, losses: Sequence[_Loss]) -> dict[str, Value]:
+    return _gradients(trace, [(top, build.full(top.shape, weight)) for top, weight in losses])[0]
+
+
+def _rate_if_finite(losses: Sequence[_Loss]) -> Value:
+    """The rate, from a table of one. A loss that is not finite is the index, and stops the run like a bad label."""
+    loss = fold(add, (build.total(top) * weight for top, weight in losses), build.full((), 0))
+    index = build.where(loss * 0 < 1, 0, loss)
+    table = build.reshape(ops.State((), RATE)(), (1,))
+    return build.reshape(ops.Gather(0)(table, build.reshape(index, (1,))), ())
 
 
 def lower_backward(
@@ -91,29 +106,44 @@ class Training:
         return history_name(key, 0) if SOLVER_TYPES[self.settings.type].update_is_history else diff_name(key)
 
     def step(self, outputs: Sequence[str], inputs: Mapping[str, Shape]) -> Lowered:
-        """Forward, backward and update."""
+        """Forward, backward and update. A loss that is not finite ends it before the update: see `_rate_if_finite`."""
         trace = self._trace(inputs)
-        rates = self._rates(trace)  # first, so that each update can follow its gradient at once
-        return self._finish(trace, outputs, self._updates(trace, rates, self._backward(trace)))
+        losses = self._forward(trace)
+        rates = self._rates(trace, _rate_if_finite(losses))  # now, so that each update can follow its gradient at once
+        return self._finish(trace, outputs, self._updates(trace, rates, _backward(trace, losses)))
 
     def gradients(self, outputs: Sequence[str], inputs: Mapping[str, Shape]) -> Lowered:
         """Forward and backward, replacing the learned parameters' diffs."""
         trace = self._trace(inputs)
-        found, shapes = self._backward(trace), {key: self.parameters.by_key[key].shape for key in self.learned}
+        found = _backward(trace, self._forward(trace))
+        shapes = {key: self.parameters.by_key[key].shape for key in self.learned}
         diffs = {ops.State(s, diff_name(key))(): found.get(key) or build.full(s, 0) for key, s in shapes.items()}
-        return self._finish(trace, outputs, diffs)
+        return self._storing_diffs_early(self._finish(trace, outputs, diffs))
 
     def accumulate(self, outputs: Sequence[str], inputs: Mapping[str, Shape]) -> Lowered:
         """Forward and backward, adding to the diffs."""
         trace = self._trace(inputs)
-        return self._finish(trace, outputs, _accumulated(self._backward(trace)))
+        sums = _accumulated(_backward(trace, self._forward(trace)))
+        return self._storing_diffs_early(self._finish(trace, outputs, sums))
 
     def update(self, inputs: Mapping[str, Shape]) -> Lowered:
         """The update alone, from the diffs."""
         trace = self._trace({})
         diffs = {key: ops.State(parameter.shape, diff_name(key))() for key, parameter in self.parameters.by_key.items()}
         trace.effects.sources.update({diff_name(key): diff for key, diff in diffs.items()})
-        return self._finish(trace, (), self._updates(trace, self._rates(trace), diffs))
+        return self._finish(trace, (), self._updates(trace, self._rates(trace, ops.State((), RATE)()), diffs))
+
+    def _storing_diffs_early(self, lowered: Lowered) -> Lowered:
+        """Each diff is written as soon as its gradient is known, so that it can travel while backward goes on."""
+        graph, names = lowered.graph, set(map(diff_name, self.learned))
+        places = {value: place for place, value in enumerate(graph)}
+        moved: set[Value] = set()
+        for value in graph:
+            if (isinstance(value.op, ops.State) and value.op.name in names) or not moved.isdisjoint(value.inputs):
+                places[value] = max((places[needed] for needed in value.inputs), default=0)
+                moved.add(value)
+        origins = {value: graph.origins[value] for value in sorted(graph, key=places.__getitem__)}
+        return replace(lowered, graph=Graph(graph.results, origins))
 
     def _trace(self, inputs: Mapping[str, Shape]) -> Trace:
         return Trace(self.net, self.parameters, inputs, Effects(set(self.learned), _frozen(enumerate(self._needs))))
@@ -122,16 +152,15 @@ class Training:
     def _needs(self) -> list[Need]:
         return backward_needs(self.net, self.parameters)
 
-    def _backward(self, trace: Trace) -> dict[str, Value]:
-        seeds = []
+    def _forward(self, trace: Trace) -> list[_Loss]:
+        losses = []
         for position, (layer, need) in enumerate(zip(self.net.layers, self._needs, strict=True)):
             if layer.tops:
                 weighted = zip(trace.add(position, need.bottoms), layer.loss_weights, strict=False)
-                seeds += [(top, build.full(top.shape, weight)) for top, weight in weighted if weight]
-        return _gradients(trace, seeds)[0]
+                losses += [(top, weight) for top, weight in weighted if weight]
+        return losses
 
-    def _rates(self, trace: Trace) -> dict[float, Value]:
-        rate = ops.State((), RATE)()
+    def _rates(self, trace: Trace, rate: Value) -> dict[float, Value]:
         rates = {
             multiplier: rate * multiplier
             for multiplier in {self.parameters.by_key[key].lr_mult: 0 for key in self.learned}

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from demitasse.runtime.memory import Memory, NamedArrays
@@ -24,9 +25,9 @@ Interludes = Mapping[int, Callable[[], object]]  # what to call once so many ste
 class IndexFault(Error):
     """The data held an index that is out of range."""
 
-    def __init__(self, message: str, index: float = math.nan) -> None:
+    def __init__(self, message: str, index: float = math.nan, limit: float = math.nan) -> None:
         super().__init__(message)
-        self.index = index
+        self.index, self.limit = index, limit
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,12 @@ class Executor(ABC):
         self._inputs = [(index, buffer.name) for index, buffer in enumerate(program.buffers) if buffer.kind == "input"]
         self._fault_buffers = [index for index, buffer in enumerate(program.buffers) if buffer.kind == "fault"]
         pauses: dict[int, Count | None] = {}
-        if checks_early and any(buffer.kind == "state" and buffer.is_result for buffer in program.buffers):
-            pauses = dict.fromkeys(program.buffers[index].first + 1 for index in self._fault_buffers)
+        if checks_early and program.changes_state:
+            stops = [program.buffers[index].first + 1 for index in self._fault_buffers]
+            for stop, following in pairwise([*stops, len(program.steps)]):
+                touched = (program.buffers[i] for step in program.steps[stop:following] for i, _ in step.pointers)
+                if any(buffer.kind == "state" and buffer.is_result for buffer in touched):
+                    pauses[stop] = None
         self._pauses = sorted((pauses | {count.step + 1: count for count in program.counts}).items())
         self._arena_bytes = -1
         self._bindings: dict[Shapes, Binding] = {}
@@ -189,4 +194,4 @@ class Executor(ABC):
             layers = self.program.steps[self.program.buffers[self._fault_buffers[row]].first].layers
             found, limit = faults[row, 1:].tolist()
             complaint = f"label or index {found:g} is outside the range 0 to {limit - 1:g}"
-            raise IndexFault(f"layer {listed(layers)}: {complaint}", found)
+            raise IndexFault(f"layer {listed(layers)}: {complaint}", found, limit)

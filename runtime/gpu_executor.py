@@ -2,11 +2,14 @@
 
 A graph keeps its kernels' arguments. So kernels look up the addresses of inputs and outputs in a table on the GPU, and
 whatever else changes between runs, such as the learning rate and the random state, is state in the GPU's memory.
+
+Nor can a graph stop at a fault. Instead each kernel of a program that changes state is told where the faults of the
+steps before it lie, and does nothing if one is raised.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,20 +24,25 @@ from demitasse.support.sizes import Bindings
 _MOST_INDEX = 2**31 - 2**20  # kernels count in 32 bits, and may look a tile past the end
 
 
+class _Filled(NamedTuple):
+    launch: Launch
+    faults: tuple[int, int]  # the addresses between which those of earlier steps lie
+    pointers: Sequence[tuple[int, int]]
+
+
 class _Launches:
     """Steps with their sizes filled in. They are captured once they run twice on the same addresses."""
 
-    def __init__(
-        self, gpu: Gpu, steps: Sequence[tuple[Launch, Sequence[tuple[int, int]]]], addresses: list[int]
-    ) -> None:
+    def __init__(self, gpu: Gpu, steps: Sequence[_Filled], addresses: list[int]) -> None:
         self._gpu, self._steps, self._addresses = gpu, steps, addresses
         self._last: list[int] | None = None
         self._replay: Callable[[], None] | None = None
 
     def _launches(self) -> list[Launch]:
+        addresses = self._addresses
         return [
-            launch._replace(words=[*(w for i, offset in pointers for w in (self._addresses[i], offset)), *launch.words])
-            for launch, pointers in self._steps
+            launch._replace(words=[*faults, *(w for i, at in pointers for w in (addresses[i], at)), *launch.words])
+            for launch, faults, pointers in self._steps
         ]
 
     def __call__(self) -> None:
@@ -56,6 +64,11 @@ class GpuExecutor(Executor):
         self._ends = [index for index, buffer in buffers if buffer.kind in ("input", "output")]
         self._table, self._in_table = gpu.allocate(2 * len(self._ends), "a table of addresses"), list[int]()
         self._faults = Memory("faults", np.zeros((len(self._fault_buffers), FAULT_FLOATS), np.float32))
+        self._earlier_faults = {
+            id(step): [index for index in self._fault_buffers if program.buffers[index].first < number]
+            for number, step in enumerate(program.steps)
+            if program.changes_state
+        }
         self._staged = {index: Memory(program.buffers[index].name) for index in self._ends}  # for the host's arrays
         self._lent: object = None  # the caller's arrays, which the last run may still be reading
 
@@ -96,7 +109,9 @@ class GpuExecutor(Executor):
             if max(launch.blocks, *launch.words) > _MOST_INDEX:  # the arguments that take 64 bits are negative
                 raise Error(f"layer {listed(step.layers)}: it counts past {_MOST_INDEX:,}, which a GPU cannot")
             if launch.blocks:
-                filled.append((launch, [(index, size(offset)) for index, offset in step.pointers]))
+                earlier = [pointers[index] for index in self._earlier_faults.get(id(step), ())]
+                faults = (earlier[0], earlier[-1] + 4 * FAULT_FLOATS) if earlier else (0, 0)
+                filled.append(_Filled(launch, faults, [(index, size(offset)) for index, offset in step.pointers]))
         return _Launches(self._gpu, filled, pointers)
 
     def _first_float(self, pointer: int) -> float:

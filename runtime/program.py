@@ -63,6 +63,10 @@ class Program:
     guards: tuple[Guard, ...] = ()
     counts: tuple[Count, ...] = ()
 
+    @cached_property
+    def changes_state(self) -> bool:
+        return any(buffer.kind == "state" and buffer.is_result for buffer in self.buffers)
+
     def shapes(self, kind: Kind) -> dict[str, Shape]:
         return {buffer.name: buffer.shape for buffer in self.buffers if buffer.kind == kind}
 

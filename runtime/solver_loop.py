@@ -71,7 +71,7 @@ class SolverLoop(ABC):
 
     @abstractmethod
     def _train(self, rate: float, displayed: bool) -> float:
-        """One iteration. Returns its loss."""
+        """One iteration. Returns the ranks' mean loss, and makes no update if that is not finite."""
 
     @abstractmethod
     def _forward(self, test_net: int | None) -> tuple[float, Scores]:

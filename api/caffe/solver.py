@@ -28,6 +28,7 @@ from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.snapshots import SolverState, read_solver_state, writing_solver_state
 from demitasse.protos.text import read_solver
 from demitasse.protos.weights import StoredBlob, read_weights
+from demitasse.runtime.executor import IndexFault
 from demitasse.runtime.gpu import existing_gpu, gpu_count
 from demitasse.runtime.launch import current_team
 from demitasse.runtime.log import log
@@ -207,9 +208,8 @@ class Solver(SolverLoop):
         if p.iter_size == 1 and unobserved:
             if overlap and engine.run(training.gradients, interludes=overlap):
                 return self._conclude(engine.store.loss())
-            if not overlap and engine.run(training.step, learned=training.learned):
-                self._updated()
-                return engine.store.loss()
+            if not overlap and (whole := self._fused_step()) is not None:
+                return whole
         engine.forget()
         self.net.clear_param_diffs()
         loss = 0.0
@@ -227,6 +227,18 @@ class Solver(SolverLoop):
         for _, on_gradients_ready in self._callbacks:
             on_gradients_ready()
         return self._conclude(loss / int(p.iter_size))
+
+    def _fused_step(self) -> float | None:
+        """Its loss, or None if the net cannot be run that way."""
+        try:
+            if not self._engine.run(self._training.step, learned=self._training.learned):
+                return None
+        except IndexFault as fault:
+            if fault.limit == 1 and not math.isfinite(fault.index):  # how the step reports such a loss
+                return fault.index
+            raise
+        self._updated()
+        return self._engine.store.loss()
 
     def _conclude(self, loss: float) -> float:
         """From this rank's diffs and loss to the update and the loss of all ranks."""

@@ -6,6 +6,7 @@ A sum waits in its stream like any other work, so it sees whatever its buffer ho
 import ctypes
 import itertools
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from emulator import cupy
 
 available = True
 NCCL_SUM, NCCL_INT32, NCCL_FLOAT32 = 0, 2, 7
-_PATIENCE = 100  # seconds
+_LATEST = 0.5  # seconds after which a sum runs unforced, as another rank may be waiting for it
+_PATIENCE = 60
 
 _group = None
 
@@ -38,6 +40,9 @@ def groupEnd():
     global _group
     for stream, work in _group:
         stream._add("sum", work)
+        timer = threading.Timer(_LATEST, stream._run_to, [stream._queued])
+        timer.daemon = True
+        timer.start()
     _group = None
 
 

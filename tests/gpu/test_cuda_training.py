@@ -8,7 +8,7 @@ from training import XAVIER, weights_of, write_solver
 import demitasse
 from demitasse import caffe
 from demitasse.commands.main import main
-from helpers import SMALL_NET, assert_close, conv, fully_connected, inputs, layer, model, normal, pool, write
+from helpers import SMALL_NET, assert_close, conv, fully_connected, inputs, layer, model, normal, pool, refused, write
 
 IMAGES = 'image_data_param { source: "list.txt" batch_size: 4 shuffle: true }'
 HEAD = fully_connected("top", "score", 3, XAVIER) + layer("SoftmaxWithLoss", "score label", "loss")
@@ -82,6 +82,19 @@ def test_a_step_is_one_graph_and_moves_no_weights(pictures, emulated):
     batch = 4 * (4 * 3 * 5 * 5 + 4)
     assert batch <= emulated.calls["upload bytes"] / 20 < batch + 64
     assert emulated.calls["download bytes"] / 20 < 64
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+@pytest.mark.parametrize("settings", [{}, {"type": '"Adam"'}, {"iter_size": 2}], ids=["SGD", "Adam", "split"])
+def test_a_bad_batch_changes_no_weight_or_history(folder, cupy, device, settings):
+    write("net.prototxt", inputs(top=(4, 8), label=(4,)) + HEAD)
+    good = {"top": normal(4, 8), "label": [0, 2, 1, 1]}
+    upset, calm = (demitasse.Solver(write_solver(**settings), device=device) for _ in range(2))
+    for bad, complaint in [({"label": [0, 3, 1, 1]}, "index 3"), ({"top": np.full((4, 8), np.nan)}, "loss is nan")] * 2:
+        with refused(complaint):
+            upset.step(**good | bad)
+        assert upset.step(**good) == calm.step(**good)
+    assert_close(weights_of(upset.net), weights_of(calm.net), 0)
 
 
 def test_views_stay_live_and_a_net_follows_the_mode(folder, cupy):

@@ -310,6 +310,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_before_a_snapshot(linear):
     solver = demitasse.Solver(write_solver(snapshot=1, max_iter=9))
     with refused("the loss is nan after 1 iterations"):
         solver.solve(batches=[BATCHES[0], BATCHES[1] | {"y": np.full((4, 2), np.nan)}])
+    solver.net.params[next(iter(solver.net.params))][0].data[...] = np.inf
     with refused("no longer finite"):
         solver.snapshot()
     assert snapshots() == ["solver_iter_1.caffemodel", "solver_iter_1.solverstate"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from PIL import Image
 
 from demitasse import Error
 from demitasse.runtime.data.prefetch import PrefetchedSource
-from demitasse.runtime.data.source import Batch, Loader, Position
+from demitasse.runtime.data.source import Batch, Loader, Position, Shard
 
 AUGMENT = "transform_param { crop_size: 3 mirror: true }"
 DATA = 'data_param { source: "db" backend: LMDB batch_size: 3 %s }' + AUGMENT
@@ -58,6 +59,23 @@ def test_restoring_continues_bit_for_bit(kind, settings, files, source):
             take(resumed, stop % 2)
             resumed.restore(position)
             assert take(resumed, 12) == unbroken[stop : stop + 12]
+
+
+@pytest.mark.parametrize(("kind", "settings"), LAYERS)
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_shards_together_read_as_one_source_with_a_larger_batch(kind, settings, ranks, files, source):
+    whole = source(kind, re.sub(r"(?<=batch_size: )\d+", lambda size: str(ranks * int(size[0])), settings))
+    shards = [source(kind, settings) for _ in range(ranks)]
+    for rank, shard in enumerate(shards):
+        shard.take_shard(Shard(rank, ranks))
+
+    def items(source):
+        return [b"".join(map(np.ndarray.tobytes, map(np.asarray, item))) for item in zip(*source.next(), strict=True)]
+
+    for turn in range(9):
+        wanted = [item for _ in range(1 if "batch_size" in settings else ranks) for item in items(whole)]
+        assert sorted(item for shard in shards for item in items(shard)) == sorted(wanted)
+        whole.restore(shards[turn % ranks].position())
 
 
 @pytest.mark.parametrize(("kind", "settings"), LAYERS)
