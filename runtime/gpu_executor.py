@@ -54,6 +54,12 @@ class _Launches:
             self._replay()
 
 
+def check_buffer_sizes(program: Program, size: Bindings) -> None:
+    for buffer in program.buffers:
+        if size(buffer.bytes) // 4 > _MOST_INDEX:
+            raise Error(f"{quoted(buffer.name)} has more than the {_MOST_INDEX:,} elements that a GPU can take")
+
+
 class GpuExecutor(Executor):
     def __init__(self, program: Program, libraries: Sequence[bytes], gpu: Gpu, fixed: NamedArrays) -> None:
         """`fixed` has the program's parameters and prepared weights."""
@@ -92,9 +98,7 @@ class GpuExecutor(Executor):
             self._arena = self._gpu.allocate(arena_bytes // 4, "the arena")
 
     def _pointers(self, offsets: Mapping[int, int], size: Bindings) -> list[int]:
-        for buffer in self.program.buffers:
-            if size(buffer.bytes) // 4 > _MOST_INDEX:
-                raise Error(f"{quoted(buffer.name)} has more than the {_MOST_INDEX:,} elements that a GPU can take")
+        check_buffer_sizes(self.program, size)
         addresses = [self._arena.ptr + offsets[i] if i in offsets else 0 for i in range(len(self.program.buffers))]
         for slot, index in enumerate(self._ends):
             addresses[index] = self._table.ptr + 8 * slot
