@@ -49,8 +49,10 @@ class Builder:
     def dense(self, name: str, x: Top, outputs: int, filler: Filler, bias: float = 0, decay: float = 1) -> Top:
         return self.add(name, "InnerProduct", x, num_output=outputs, **_learned(filler, bias, decay))
 
-    def pool(self, name: str, x: Top, method: str = "MAX", kernel: int = 3, stride: int = 2, pad: int = 0) -> Top:
-        return self.add(name, "Pooling", x, pool=method, kernel_size=kernel, stride=stride, pad=pad)
+    def pool(
+        self, name: str, x: Top, method: str = "MAX", kernel: int = 3, stride: int = 2, pad: int = 0, **more: str
+    ) -> Top:
+        return self.add(name, "Pooling", x, pool=method, kernel_size=kernel, stride=stride, pad=pad, **more)
 
     def average(self, name: str, x: Top) -> Top:
         return self.add(name, "Pooling", x, pool="AVE", global_pooling=True)
@@ -81,6 +83,7 @@ class Model:
     image: tuple[int, int, int]  # channels, height, width
     classes: int
     body: Callable[[Builder, Top], Top]  # from images to scores
+    softmax: bool = True  # whether the deploy net ends in "prob"
 
     def __call__(
         self, batch: int = 1, classes: int | None = None, *, train: bool = False, data: Iterable[Message] = ()
@@ -101,24 +104,36 @@ class Model:
             spec.data = layers.Input(shape=shapes[0])
         builder = Builder(classes, label, spec)
         scores = self.body(builder, spec.data)
-        if label is None:
-            builder.add("prob", "Softmax", scores)
-        else:
+        if label is not None:
             builder.loss("loss", scores)
             builder.add("accuracy", "Accuracy", scores, label, include={"phase": "TEST"})
+        elif self.softmax:
+            builder.add("prob", "Softmax", scores)
         net = spec.to_proto()
         return type(net)(name=self.name, layer=[*(sources or net.layer[:1]), *net.layer[1:]])
 
 
 def database(source: StrPath, batch: int, phase: str, backend: str = "lmdb", **transform: Any) -> Message:
     """A Data layer for a model's `data`, in phase "train" or "test". `transform` is its transform_param."""
+    return _data_layer("Data", source, batch, phase, transform, backend=backend.upper())
+
+
+def windows(source: StrPath, batch: int, phase: str, context: int = 16, **transform: Any) -> Message:
+    """A WindowData layer as R-CNN has it: a quarter of each batch overlaps an object by half or more."""
+    # Caffe reads this layer's scale from its own settings, not from transform_param.
+    scale = {"scale": transform["scale"]} if "scale" in transform else {}
+    shares = {"fg_threshold": 0.5, "bg_threshold": 0.5, "fg_fraction": 0.25}
+    return _data_layer("WindowData", source, batch, phase, transform, context_pad=context, **shares, **scale)
+
+
+def _data_layer(kind: str, source: StrPath, batch: int, phase: str, transform: dict[str, Any], **more: Any) -> Message:
     spec = NetSpec()
-    spec.data, spec.label = layers.Data(
+    spec.data, spec.label = getattr(layers, kind)(
         source=os.fspath(source),
         batch_size=batch,
-        backend=backend.upper(),
         include={"phase": phase.upper()},
         transform_param=transform,
         ntop=2,
+        **more,
     )
     return spec.to_proto().layer[0]

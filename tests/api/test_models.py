@@ -19,7 +19,10 @@ SIZES = {
     "lenet": 431_080,
     "mobilenet_v1": 4_253_891,
     "mobilenet_v2": 3_540_189,
+    "rcnn": 57_687_624,
     "resnet50": 25_610_269,
+    "torch_resnet18": 11_689_512 + 9_600 + 20,  # PyTorch's count, the statistics, and their weights
+    "torch_resnet50": 25_557_032 + 53_120 + 53,
     "vgg16": 138_357_544,
 }
 
