@@ -13,7 +13,7 @@ import demitasse
 from demitasse import commands
 from demitasse.support.errors import Error
 
-_FIRST = ("compile", "run", "inspect", "train", "test", "time")  # in the help
+_FIRST = ("classify", "finetune", "compile", "run", "inspect", "train", "test", "time")  # in the help
 _TRUE, _FALSE = ("", "1", "t", "true", "y", "yes"), ("0", "f", "false", "n", "no")
 
 
