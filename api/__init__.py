@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demitasse.caffe.solver import Solver
+    from demitasse.compiler.pixels import Pixels
     from demitasse.compiling import compile
     from demitasse.net import Net, load
     from demitasse.report import MemoryPlan
     from demitasse.support.errors import Error
 
-__all__ = ["Error", "MemoryPlan", "Net", "Solver", "compile", "load"]
+__all__ = ["Error", "MemoryPlan", "Net", "Pixels", "Solver", "compile", "load"]
 
 # Imported on first use, so that loading a plan does not import the compiler.
 _HOMES = {
     "Error": "support.errors",
     "MemoryPlan": "report",
     "Net": "net",
+    "Pixels": "compiler.pixels",
     "Solver": "caffe.solver",
     "compile": "compiling",
     "load": "net",

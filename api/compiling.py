@@ -8,9 +8,10 @@ from functools import cached_property
 from demitasse.codegen.libraries import Progress
 from demitasse.compiler.definition import NetDefinition, define
 from demitasse.compiler.driver import Compiler
-from demitasse.compiler.lowering import lower
+from demitasse.compiler.lowering import Lowered, lower
 from demitasse.compiler.options import choose_options
 from demitasse.compiler.parameters import Parameters
+from demitasse.compiler.pixels import Pixels, pixels_by_input, taking_pixels
 from demitasse.compiler.variants import Variants
 from demitasse.net import Net
 from demitasse.protos.matching import match_all_weights, unmatched_layers
@@ -19,11 +20,12 @@ from demitasse.protos.weights import read_weights
 from demitasse.runtime.executor import Binding, Shapes
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan
+from demitasse.runtime.plan_file import Stored
 from demitasse.runtime.session import Session
 from demitasse.runtime.state import initial_state
 from demitasse.support.errors import Error, quoted
 from demitasse.support.files import StrPath
-from demitasse.support.sizes import shape_text
+from demitasse.support.sizes import Shape, shape_text
 
 
 def compile(
@@ -32,6 +34,7 @@ def compile(
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
+    pixels: Pixels | Mapping[str, Pixels] | None = None,
     device: str | None = None,
     precision: str = "fp32",
     threads: int | None = None,
@@ -51,10 +54,12 @@ def compile(
     weights: a .caffemodel, binary or HDF5. Without it the net can be inspected and saved, but not run.
     shapes: input shapes to use instead of those that the prototxt declares.
     outputs: the blobs to return, instead of those that no layer reads.
+    pixels: preprocessing to build in, for the one image input or by name; such an input takes uint8 images.
     device: "cpu", "cuda" or "cuda:N"; by default the CPU, unless `target` names a GPU.
     precision: of the factors in convolutions and matrix products: "fp32", or on a GPU "tf32", "fp16" or "bf16".
     threads: by default OMP_NUM_THREADS, else every core that the process may use.
     target: an instruction set, or a GPU such as "sm_90"; by default DEMITASSE_TARGET, else "native".
+        "aarch64-macos" names a system too, and "x86-64-v4,x86-64-v3" has the saved plan carry both.
     dynamic: make the saved plan take any image size, not only any batch.
     phase, stages, level: the state that layers' include and exclude rules are matched against.
     allow_python: import the modules that the net's Python layers name, and run them. Such a net cannot be saved.
@@ -67,13 +72,18 @@ def compile(
     if outputs:
         net = net.needed_for(_names(outputs))
     net = _with_data_as_inputs(net, shapes or {}, allow_python)
-    if any(layer.proto.type == "Python" for layer in net.layers):
+    has_python = any(layer.proto.type == "Python" for layer in net.layers)
+    if pixels and (has_python or options.target.is_gpu):
+        raise Error(f"{net.path}: pixels can be built in only on the CPU, and only without Python layers")
+    if has_python:
         from demitasse.caffe.python_net import PythonNet
 
         net = replace(net, inputs={**net.input_shapes(shapes or {})})
         return PythonNet(net, options, _names(outputs or net.results), weights)
-    compiler = Compiler(net, Parameters(), options)
-    origin = _Compiled(compiler, net.input_shapes(shapes or {}), _names(outputs or net.results), weights, dynamic)
+    inputs = net.input_shapes(shapes or {})
+    pixels = pixels_by_input(pixels, inputs)
+    compiler = Compiler(net, Parameters(), options, tuple(pixels))
+    origin = _Compiled(compiler, inputs, _names(outputs or net.results), weights, dynamic, pixels)
     if shapes and weights is not None and not options.platform.obstacle(options.gpu):
         origin.bind(origin.shapes)
     return Net(origin, initial_state(origin.weights, compiler.parameters.mutable))
@@ -120,23 +130,27 @@ class _Compiled:
         outputs: list[str],
         weights: StrPath | None,
         dynamic: bool,
+        pixels: Mapping[str, Pixels],
     ) -> None:
         net, parameters = compiler.net, compiler.parameters
         self.path: StrPath = net.path
         self.threads, self.inputs, self.outputs = compiler.options.threads, inputs, outputs
         self.gpu = compiler.options.gpu if compiler.options.target.is_gpu else None
+        self.pixel_inputs: Sequence[str] = compiler.pixel_inputs
         self.ignored_inputs: Sequence[str] = net.ignored_inputs
         self.sources: Sequence[StrPath | None] = [net.path, weights]
         self.shapes = tuple(inputs.values())
-        lower(net, parameters, inputs, outputs)  # checks every layer, and finds the parameters
+
+        def lowering(shapes: Mapping[str, Shape]) -> Lowered:
+            return taking_pixels(lower(net, parameters, shapes, outputs), pixels)
+
+        lowering(inputs)  # checks every layer, and finds the parameters
         self.weights = parameters.written
         if weights is not None:
             self.weights = match_all_weights(parameters.slots, read_weights(weights), str(weights), self.weights)
         self.has_weights = not unmatched_layers(parameters.slots, self.weights)
-        self._compiler = compiler
-        self._variants = Variants(
-            compiler, self.weights, list(inputs), lambda shapes: lower(net, parameters, shapes, outputs), dynamic
-        )
+        self._compiler, self._lowering = compiler, lowering
+        self._variants = Variants(compiler, self.weights, list(inputs), lowering, dynamic)
 
     def bind(self, shapes: Shapes) -> tuple[Session, Binding]:
         if not self._variants.find(shapes):
@@ -170,7 +184,20 @@ class _Compiled:
     def describe(self) -> Plan:
         return next((session.plan for session in self._variants.sessions), None) or self._draft
 
-    def export(self) -> tuple[Plan, Mapping[str, Array] | None]:
+    def export(self, state: Mapping[str, Array]) -> Stored:
+        if not (levels := self._compiler.options.levels):
+            return Stored(*self._prepared_plan(), state)
+        lowered = self._first_lowering()
+        best, *others = (each.build([each.generate(lowered)])[0] for each in map(self._compiler.for_level, levels))
+        return Stored(best, None, state, tuple(others), self.weights if self.has_weights else None)
+
+    def _first_lowering(self) -> Lowered:
+        """What `describe` gives a plan for: the first shapes that ran, else those compiled with."""
+        for session in self._variants.sessions:
+            return self._lowering(session.plan.main.shapes("input"))
+        return self._variants.lower(self.shapes)
+
+    def _prepared_plan(self) -> tuple[Plan, Mapping[str, Array] | None]:
         for session in self._variants.sessions:
             return session.plan, session.prepared
         (plan,) = self._compiler.build([self._draft])

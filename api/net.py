@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -21,7 +22,7 @@ from demitasse.runtime.session import Session
 from demitasse.runtime.state import initial_state
 from demitasse.support.errors import Error, listed, quoted, suggestion
 from demitasse.support.files import StrPath, refuse_overwriting
-from demitasse.support.sizes import hints
+from demitasse.support.sizes import hints, shape_text
 
 
 class Origin(Protocol):
@@ -31,6 +32,7 @@ class Origin(Protocol):
     threads: int
     gpu: int | None
     inputs: dict[str, tuple[int, ...]]
+    pixel_inputs: Sequence[str]
     ignored_inputs: Sequence[str]
     outputs: list[str]
     sources: Sequence[StrPath | None]  # files that saving must not replace
@@ -40,8 +42,8 @@ class Origin(Protocol):
     def describe(self) -> Plan:
         """The plan that would be saved, perhaps without its machine code."""
 
-    def export(self) -> tuple[Plan, Mapping[str, Array] | None]:
-        """The plan to save, and its prepared weights."""
+    def export(self, state: Mapping[str, Array]) -> Stored:
+        """All that a plan file would hold."""
 
 
 class Net:
@@ -51,12 +53,19 @@ class Net:
         self._origin, self._state = origin, state
         self._names = list(origin.inputs)
         self._lock = threading.Lock()
-        self._convert = as_floats if origin.gpu is None else partial(_for_gpu, origin.gpu)
+        convert = as_floats if origin.gpu is None else partial(_for_gpu, origin.gpu)
+        self._converters = {
+            name: partial(_as_pixels, shape[1]) if name in origin.pixel_inputs else convert
+            for name, shape in origin.inputs.items()
+        }
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
-        """Each input's name, and the shape that it was declared or compiled with."""
-        return dict(self._origin.inputs)
+        """Each input's name, and the shape that it was declared or compiled with; for pixels, with channels last."""
+        return {
+            name: (shape[0], *shape[2:], shape[1]) if name in self._origin.pixel_inputs else shape
+            for name, shape in self._origin.inputs.items()
+        }
 
     @property
     def outputs(self) -> list[str]:
@@ -80,9 +89,13 @@ class Net:
         """
         if arrays or list(named) != self._names:
             named = self._by_name(arrays, named)
-        inputs = {name: self._convert(name, array) for name, array in named.items()}
+        inputs = {name: self._converters[name](name, array) for name, array in named.items()}
+        shapes = {name: array.shape for name, array in inputs.items()}
+        for name in self._origin.pixel_inputs:
+            batch, height, width, channels = shapes[name]
+            shapes[name] = (batch, channels, height, width)
         with self._lock:
-            session, binding = self._origin.bind(tuple([array.shape for array in inputs.values()]))
+            session, binding = self._origin.bind(tuple(shapes.values()))
             return session.executor.run(binding, inputs, self._state)
 
     def _by_name(self, arrays: tuple[ArrayLike, ...], named: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
@@ -104,17 +117,31 @@ class Net:
         """Write a plan file, which `demitasse.load` runs without a compiler."""
         refuse_overwriting(path, *self._origin.sources)
         with self._lock:
-            write_plan(path, Stored(*self._origin.export(), self._state))
+            write_plan(path, self._origin.export(self._state))
 
     def __repr__(self) -> str:
         return f"<demitasse.Net {quoted(str(self._origin.path))}: {listed(self._names)} to {listed(self.outputs)}>"
 
 
-def as_floats(name: str, given: ArrayLike) -> Array:
+def _as_array(name: str, given: ArrayLike) -> Any:
     try:
-        array = np.asarray(given)
+        return np.asarray(given)
     except (TypeError, ValueError) as error:
         raise Error(f"input {quoted(name)} is not an array of numbers: {error}") from None
+
+
+def _as_pixels(channels: int, name: str, given: ArrayLike) -> Any:
+    array = _as_array(name, given)
+    if array.dtype != np.uint8 or array.shape[3:] != (channels,):
+        raise Error(
+            f"input {quoted(name)} takes uint8 pixels as batch x height x width x {channels}, "
+            f"but was given {array.dtype} of shape {shape_text(array.shape)}"
+        )
+    return np.ascontiguousarray(array)
+
+
+def as_floats(name: str, given: ArrayLike) -> Array:
+    array: Array = _as_array(name, given)
     if array.dtype.kind not in "fiub":
         raise Error(f"input {quoted(name)} must hold real numbers, not {array.dtype}")
     return array.astype(np.float32, order="C", copy=False)
@@ -132,11 +159,12 @@ def _for_gpu(gpu: int, name: str, given: Any) -> Any:
 
 
 class _PlanFile:
-    def __init__(self, path: StrPath, session: Session, weights: StrPath | None, gpu: int) -> None:
-        program = session.plan.main
+    def __init__(self, path: StrPath, stored: Stored, session: Session, weights: StrPath | None, gpu: int) -> None:
+        program, self._stored = session.plan.main, stored
         self.path, self.threads, self._session = path, session.threads, session
         self.gpu = gpu if session.plan.platform.is_gpu else None
         self.inputs = {name: hints(shape) for name, shape in program.shapes("input").items()}
+        self.pixel_inputs: Sequence[str] = session.plan.pixel_inputs
         self.ignored_inputs: Sequence[str] = session.plan.ignored_inputs
         self.outputs = list(program.shapes("output"))
         self.sources: Sequence[StrPath | None] = [weights]
@@ -150,8 +178,8 @@ class _PlanFile:
     def describe(self) -> Plan:
         return self._session.plan
 
-    def export(self) -> tuple[Plan, Mapping[str, Array] | None]:
-        return self._session.plan, self._session.prepared
+    def export(self, state: Mapping[str, Array]) -> Stored:
+        return replace(self._stored, state=state)
 
 
 def load(
@@ -160,25 +188,27 @@ def load(
     """Load a plan file. `weights` is for a plan compiled without them, or replaces those that it has.
 
     A plan runs on the kind of device that it was compiled for; `device="cuda:1"` chooses among GPUs.
+    Of several x86-64 levels, it takes the best that this processor has.
     It holds machine code, which this runs: load only plans that you trust.
     """
     stored = read_plan(path)
-    plan, state, gpu = stored.plan, NamedArrays(stored.state), machine.gpu_number(device or "cpu")
+    plan, state, gpu = stored.best_here(), NamedArrays(stored.state), machine.gpu_number(device or "cpu")
     if device and plan.platform.is_gpu == (gpu is None):
         raise Error(f"{path}: it was compiled for {plan.platform.target}, so it cannot run on {quoted(device)}")
     gpu = gpu or 0
     plan.platform.check(str(path), gpu)
+    parameters, prepared = stored.parameters, stored.prepared
     if weights is not None:
         from demitasse.protos.matching import match_all_weights
         from demitasse.protos.weights import read_weights
 
-        arrays = match_all_weights(plan.slots, read_weights(weights), str(weights), plan.constants)
-        session = Session(plan, machine.thread_count(threads), gpu=gpu)
-        session.prepare(arrays)
-        state = initial_state(arrays, plan.main.shapes("state"))
-    elif stored.prepared is None:
+        parameters, prepared = match_all_weights(plan.slots, read_weights(weights), str(weights), plan.constants), None
+        state = initial_state(parameters, plan.main.shapes("state"))
+    if parameters is None and prepared is None:
         raise Error(f"{path}: it was compiled without weights; give them with --weights (weights=)")
-    else:
-        session = Session(plan, machine.thread_count(threads), stored.prepared, gpu)
+    session = Session(plan, machine.thread_count(threads), prepared, gpu)
+    if parameters is not None:
+        session.prepare(parameters)
+    stored = replace(stored, parameters=parameters) if stored.fallbacks else replace(stored, prepared=session.prepared)
     session.executor  # noqa: B018 (loads the machine code now, so that a failure to is reported here)
-    return Net(_PlanFile(path, session, weights, gpu), state)
+    return Net(_PlanFile(path, stored, session, weights, gpu), state)

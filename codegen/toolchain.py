@@ -7,75 +7,83 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from demitasse.codegen.nvrtc import Nvrtc
+from demitasse.codegen.systems import System, system_of
 from demitasse.codegen.targets import Target
 from demitasse.support.errors import Error
 
 # Never -ffast-math: it changes results, and the floating-point mode of the whole process.
 # Without -fno-tree-ter, gcc reorders a register tile's sums until they spill.
-_FLAGS = (
-    "-O2",
-    "-fPIC",
-    "-shared",
-    "-ffp-contract=fast",
-    "-fno-math-errno",
-    "-fno-stack-protector",
-    "-fno-tree-ter",
-    "-w",
-    "-s",
-)
-_ZIG_SYSTEMS = {"linux": "linux-gnu", "darwin": "macos"}
+CODE_FLAGS = ("-O2", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-fno-stack-protector", "-fno-tree-ter", "-w")
+HOST_SYSTEM = system_of(sys.platform)
+
+
+def run_tool(command: Sequence[str], files: Mapping[str, bytes], product: str) -> bytes:
+    """Run a compiler, linker or archiver in a folder of these files, and return the one that it makes."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="demitasse-") as folder:
+            for name, contents in files.items():
+                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).write_bytes(contents)
+            # In a session of its own, so that a terminal's Ctrl-C, which only asks a solver to stop, spares it.
+            done = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, errors="replace", start_new_session=True
+            )
+            if done.returncode:
+                raise Error(f"the C compiler failed: {shlex.join(command)}\n{done.stderr[:2000]}".rstrip())
+            return Path(folder, product).read_bytes()
+    except OSError as error:
+        raise Error(f"cannot run the C compiler's {command[0]}: {error}") from None
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    command: tuple[str, ...]
+    compiler: tuple[str, ...]
+    instructions: tuple[str, ...]  # the flags that allow the target's
+    archiver: tuple[str, ...]
+    system: System
 
     @property
     def identity(self) -> str:
         """Changes when the compiler does, without running it."""
-        status = os.stat(self.command[0])
-        return f"{self.command} {status.st_size} {status.st_mtime_ns}"
+        status = os.stat(self.compiler[0])
+        return f"{self.compiler} {self.instructions} {CODE_FLAGS} {status.st_size} {status.st_mtime_ns}"
 
     def build(self, source: str) -> bytes:
         """The shared library that `source` compiles to."""
         # Linking is a third of the time for a small kernel, and the process has the C library already.
-        libraries = ["-pthread"] if "<pthread.h>" in source else ["-nostdlib"] * (sys.platform == "linux")
-        try:
-            with tempfile.TemporaryDirectory(prefix="demitasse-") as folder:
-                Path(folder, "kernel.c").write_text(source)
-                command = [*self.command, "kernel.c", "-o", "kernel.so", *libraries]
-                # In a session of its own, so that a terminal's Ctrl-C, which only asks a solver to stop, spares it.
-                done = subprocess.run(
-                    command, cwd=folder, capture_output=True, text=True, errors="replace", start_new_session=True
-                )
-                if done.returncode:
-                    raise Error(f"the C compiler failed: {shlex.join(command)}\n{done.stderr[:2000]}".rstrip())
-                return Path(folder, "kernel.so").read_bytes()
-        except OSError as error:
-            raise Error(f"cannot run the C compiler {self.command[0]}: {error}") from None
+        libraries = self.system.threading if "<pthread.h>" in source else ["-nostdlib"] * (self.system.name == "linux")
+        product = self.system.shared_library.format("kernel")
+        flags = [*CODE_FLAGS, *self.instructions, "-shared", "-s"]
+        command = [*self.compiler, *flags, "kernel.c", "-o", product, *libraries]
+        return run_tool(command, {"kernel.c": source.encode()}, product)
 
 
-def find_toolchain(target: Target, host_machine: str) -> Toolchain | Nvrtc:
+def c_toolchain(machine: str, features: Sequence[str], system: System, host_machine: str) -> Toolchain:
     """The compiler that CC names, else the system's, else ziglang's, which alone builds for other machines."""
-    if target.is_gpu:
-        return Nvrtc(target.name)
-    if target.machine == host_machine:
-        chosen = shlex.split(os.environ.get("CC", ""))
-        for name, *options in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+    is_native = (machine, system) == (host_machine, HOST_SYSTEM)
+    if is_native:
+        chosen = shlex.split(os.environ.get("CC", ""), posix=os.name == "posix")
+        # On Windows, gcc does not align vectors on the stack.
+        usual = [] if system.name == "windows" else [["cc"], ["gcc"], ["clang"]]
+        for name, *options in [chosen] if chosen else usual:
             if path := shutil.which(name):
-                return Toolchain((os.path.abspath(path), *options, *_FLAGS, *(f"-m{f}" for f in target.features)))
+                instructions = tuple(f"-m{feature}" for feature in features)
+                return Toolchain((os.path.abspath(path), *options), instructions, (os.environ.get("AR", "ar"),), system)
         if chosen:
             raise Error(f"CC names the compiler {chosen[0]}, which was not found")
     package = importlib.util.find_spec("ziglang")
     zig = package and package.origin and shutil.which("zig", path=os.path.dirname(package.origin))
     if not zig:
-        need = (
-            "no C compiler was found" if target.machine == host_machine else f"building for {target.name} needs ziglang"
-        )
+        need = "no C compiler was found" if is_native else f"building for {machine} {system.name} needs ziglang"
         raise Error(f"{need}; `pip install ziglang` (demitasse's `cc` extra) provides one")
-    triple = f"{target.machine}-{_ZIG_SYSTEMS.get(sys.platform, sys.platform)}"
-    return Toolchain((zig, "cc", "-target", triple, "-mcpu=" + "+".join(["baseline", *target.features]), *_FLAGS))
+    compiler = (zig, "cc", "-target", f"{machine}-{system.triple}")
+    return Toolchain(compiler, ("-mcpu=" + "+".join(["baseline", *features]),), (zig, "ar"), system)
+
+
+def find_toolchain(target: Target, host_machine: str, system: System = HOST_SYSTEM) -> Toolchain | Nvrtc:
+    return Nvrtc(target.name) if target.is_gpu else c_toolchain(target.machine, target.features, system, host_machine)

@@ -19,6 +19,7 @@ from demitasse.support.sizes import Shape, Size, hint, symbol
 
 _KINDS: dict[type[Op], Kind] = {
     ops.Input: "input",
+    ops.Bytes: "input",
     ops.Output: "output",
     ops.Parameter: "parameter",
     ops.Prepared: "prepared",

@@ -10,7 +10,7 @@ from pathlib import Path
 from demitasse.codegen.cache import Cache
 from demitasse.codegen.libraries import build_libraries
 from demitasse.codegen.targets import Target
-from demitasse.codegen.toolchain import find_toolchain
+from demitasse.codegen.toolchain import HOST_SYSTEM, find_toolchain
 from demitasse.compiler.definition import NetDefinition
 from demitasse.compiler.lowering import Lowered
 from demitasse.compiler.options import Options, native_target
@@ -38,6 +38,10 @@ class Compiler:
     net: NetDefinition
     parameters: Parameters
     options: Options
+    pixel_inputs: tuple[str, ...] = ()
+
+    def for_level(self, target: Target) -> "Compiler":
+        return replace(self, options=replace(self.options, target=target))
 
     def generate(self, lowered: Lowered) -> Plan:
         """A plan with source but no machine code yet."""
@@ -55,6 +59,7 @@ class Compiler:
             name=self.net.name,
             slots=tuple(self.parameters.slots),
             ignored_inputs=self.net.ignored_inputs,
+            pixel_inputs=self.pixel_inputs,
             caffe_bytes=4 * lowered.caffe_floats,
         )
 
@@ -63,16 +68,17 @@ class Compiler:
         values = [(v.op, [numbers[i] for i in v.inputs], sorted(at)) for v, at in lowered.graph.origins.items()]
         inputs = [(name, shape, hints(shape)) for name, shape in lowered.inputs.items()]
         names = [(layer.proto.name, layer.tops) for layer in self.net.layers]
-        return repr((_own_version(), replace(self.options, progress=None, gpu=0), values, inputs, names))
+        return repr((_own_version(), replace(self.options, progress=None, gpu=0, levels=()), values, inputs, names))
 
     def _run_passes(self, lowered: Lowered, preparing_on: Target | None = None) -> Plan:
         from demitasse.compiler.pipeline import plan_for  # with networkx and Jinja2, a third of a cached compile
 
         return plan_for(lowered, self.net, self.options, preparing_on)
 
-    def build(self, plans: Sequence[Plan], target: Target | None = None) -> list[Plan]:
-        """The same plans with their machine code."""
-        toolchain = find_toolchain(target or self.options.target, machine.architecture())
+    def build(self, plans: Sequence[Plan], native: Target | None = None) -> list[Plan]:
+        """The same plans with their machine code: for the options' target, or for a `native` one."""
+        target, system = (native, HOST_SYSTEM) if native else (self.options.target, self.options.system)
+        toolchain = find_toolchain(target, machine.architecture(), system)
         sources = [source for plan in plans for source in plan.sources]
         libraries = build_libraries(sources, toolchain, machine.usable_cores(), self.options.progress)
         return [replace(plan, libraries=tuple(libraries[source] for source in plan.sources)) for plan in plans]

@@ -9,6 +9,8 @@ from demitasse.runtime.native import Array
 from demitasse.runtime.program import Program
 from demitasse.support.errors import Error
 
+CONVENTIONS = (1,)  # that the executors know. Stored plans rely on each, so none is ever dropped
+
 
 @dataclass(frozen=True)
 class Platform:
@@ -64,3 +66,5 @@ class Plan:
     slots: tuple[Slots, ...] = ()  # the parameters that a weight file must supply
     ignored_inputs: tuple[str, ...] = ()  # that the net has, but the chosen outputs do not need
     caffe_bytes: int = 0  # what Caffe allocates for the same blobs, at the shapes compiled for
+    pixel_inputs: tuple[str, ...] = ()  # given as uint8 with channels last; their buffers have the net's own shapes
+    convention: int = 1  # how the libraries are called; the default is what stored plans without this field mean

@@ -8,14 +8,14 @@ import struct
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from demitasse.protos.matching import Slots
 from demitasse.runtime.native import Array
-from demitasse.runtime.plan import Plan, Platform
+from demitasse.runtime.plan import CONVENTIONS, Plan, Platform
 from demitasse.runtime.program import ALIGNMENT, Buffer, Count, Program, Step
 from demitasse.runtime.session import pack
 from demitasse.support import sizes
@@ -26,42 +26,78 @@ MAGIC = b"DEMIPLAN"
 VERSION = 1
 _PREFIX = struct.Struct("<8sIIQQ32s")  # magic, version, bytes of header, of code and of arrays, checksum
 _PAGE = 4096
-_RECORDS = {kind.__name__: kind for kind in (Buffer, Count, sizes.Guard, Platform, Program, Slots, Step)}
+# The names of these classes and of their fields, and the fields' defaults, are the format: add to them, never change.
+_RECORDS = {kind.__name__: kind for kind in (Buffer, Count, sizes.Guard, Plan, Platform, Program, Slots, Step)}
 
 
 @dataclass(frozen=True)
 class Stored:
+    """A plan compiled without weights has neither `prepared` nor `parameters`."""
+
     plan: Plan
-    prepared: Mapping[str, Array] | None  # None in a plan compiled without weights
+    prepared: Mapping[str, Array] | None
     state: Mapping[str, Array]
+    fallbacks: tuple[Plan, ...] = ()  # for processors that cannot run `plan`, best first
+    parameters: Mapping[str, Array] | None = None  # instead of `prepared`, which each level would lay out its own way
+
+    @property
+    def plans(self) -> tuple[Plan, ...]:
+        return self.plan, *self.fallbacks
+
+    def best_here(self) -> Plan:
+        """The least demanding, if none can run."""
+        return next((plan for plan in self.plans[:-1] if not plan.platform.obstacle()), self.plans[-1])
+
+
+class _TooNew(Exception):
+    """The header names something that only a later version has."""
 
 
 def _tuples(data: Any) -> Any:
     return tuple(map(_tuples, data)) if isinstance(data, list) else data
 
 
-def _encode_header(header: dict[str, Any]) -> bytes:
-    """Two lines of JSON: the atoms that sizes are made of, then the header."""
-    codec = sizes.SizeCodec()
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(kind)}
+
+
+def _encode_header(header: dict[str, Any]) -> tuple[bytes, bytes]:
+    """Two lines of JSON (the atoms that sizes are made of, then the header), and the machine code that it refers to."""
+    codec, code = sizes.SizeCodec(), bytearray()
 
     def encode(thing: Any) -> Any:
         if isinstance(thing, sizes.Expr):
             return {"Size": codec.encode(thing)}
-        return {type(thing).__name__: [getattr(thing, field.name) for field in dataclasses.fields(thing)]}
+        if isinstance(thing, bytes):
+            code.extend(thing)
+            return {"Code": [len(code) - len(thing), len(code)]}
+        # Defaults are left out, so a plan that uses nothing new still opens in earlier versions.
+        fields = ((name, getattr(thing, name), default) for name, default in _defaults(type(thing)).items())
+        return {"is": type(thing).__name__} | {name: item for name, item, default in fields if item != default}
 
     body = json.dumps(header, default=encode, separators=(",", ":"))
-    return zlib.compress(f"{json.dumps(codec.atoms)}\n{body}".encode(), 1)
+    return zlib.compress(f"{json.dumps(codec.atoms)}\n{body}".encode(), 1), bytes(code)
 
 
-def _decode_header(data: bytes) -> Any:
-    atoms, body = zlib.decompress(data).split(b"\n")
+def _decode_header(text: bytes, code: bytes) -> Any:
+    atoms, body = zlib.decompress(text).split(b"\n")
     codec = sizes.SizeCodec(json.loads(atoms))
 
     def decode(record: dict[str, Any]) -> Any:
-        if len(record) != 1:
+        if "Size" in record:
+            return codec.decode(record["Size"])
+        if "Code" in record:
+            return code[slice(*record["Code"])]
+        if (name := record.pop("is", None)) is None:
             return record
-        ((kind, contents),) = record.items()
-        return codec.decode(contents) if kind == "Size" else _RECORDS[kind](*_tuples(contents))
+        if name not in _RECORDS:
+            raise _TooNew(name)
+        if unknown := record.keys() - _defaults(_RECORDS[name]).keys():
+            raise _TooNew(f"{name}.{min(unknown)}")
+        if name == "Plan" and record.get("convention", 1) not in CONVENTIONS:
+            raise _TooNew(f"calling convention {record['convention']}")
+        return _RECORDS[name](**{field: _tuples(item) for field, item in record.items()})
 
     return json.loads(body, object_hook=decode)
 
@@ -73,23 +109,26 @@ def _checksum(front: bytes, arrays: mmap.mmap, start: int) -> bytes:
 
 
 def write_plan(path: StrPath, stored: Stored) -> None:
-    plan = stored.plan
-    groups = {"constants": plan.constants, "state": stored.state, "prepared": stored.prepared or {}}
-    header = {
-        **{field.name: getattr(plan, field.name) for field in dataclasses.fields(plan) if field.name != "constants"},
-        "libraries": [len(library) for library in plan.libraries],
-        "has_weights": stored.prepared is not None,
-        "arrays": [(group, name, array.shape) for group, arrays in groups.items() for name, array in arrays.items()],
+    constants = {name: array for plan in stored.plans for name, array in plan.constants.items()}
+    given = {
+        "constants": constants,
+        "state": stored.state,
+        "prepared": stored.prepared,
+        "parameters": stored.parameters,
     }
-    text = _encode_header(header)
-    code = b"".join(plan.libraries)
+    groups = {group: arrays for group, arrays in given.items() if arrays is not None}
+    header = {
+        "plans": [dataclasses.replace(plan, constants={}) for plan in stored.plans],
+        "arrays": {group: [(name, array.shape) for name, array in arrays.items()] for group, arrays in groups.items()},
+    }
+    text, code = _encode_header(header)
     code += bytes(-(_PREFIX.size + len(text) + len(code)) % _PAGE)
     with replacing(path, durable=False) as file:
         file.write(bytes(_PREFIX.size) + text + code)
         start = file.tell()
         for arrays in groups.values():
             for array in arrays.values():
-                file.write(array.reshape(-1).data)
+                file.write(np.ascontiguousarray(array, np.float32).reshape(-1).data)
                 file.write(bytes(-file.tell() % ALIGNMENT))
         file.write(bytes(-file.tell() % _PAGE))
         file.flush()
@@ -125,21 +164,19 @@ def read_plan(path: StrPath) -> Stored:
     if version < 1 or array_bytes % _PAGE or _checksum(front, mapped, start) != checksum:
         raise Error(f"{path}: the plan is damaged: its checksum does not match")
     try:
-        return _unpack(_decode_header(front[:text_bytes]), front[text_bytes:], mapped, start)
+        return _unpack(_decode_header(front[:text_bytes], front[text_bytes:]), mapped, start)
+    except _TooNew as novelty:
+        raise Error(f"{path}: it uses {novelty}, which this demitasse does not know; upgrade demitasse") from None
     except (zlib.error, ValueError, LookupError, TypeError) as error:
         raise Error(f"{path}: the plan's header is damaged: {error}") from None
 
 
-def _unpack(header: dict[str, Any], code: bytes, mapped: mmap.mmap, start: int) -> Stored:
-    shapes = {f"{group} {name}": tuple(shape) for group, name, shape in header.pop("arrays")}
-    groups: dict[str, dict[str, Array]] = {"constants": {}, "state": {}, "prepared": {}}
+def _unpack(header: dict[str, Any], mapped: mmap.mmap, start: int) -> Stored:
+    shapes = {f"{group} {name}": tuple(shape) for group, arrays in header["arrays"].items() for name, shape in arrays}
+    groups: dict[str, dict[str, Array]] = {group: {} for group in header["arrays"]}
     for key, array in pack(shapes, np.frombuffer(mapped, np.float32, offset=start))[0].items():
         group, _, name = key.partition(" ")
         groups[group][name] = array
-    ends = np.cumsum([0, *header.pop("libraries")]).tolist()
-    libraries = tuple(code[first:last] for first, last in pairwise(ends))
-    prepared = groups["prepared"] if header.pop("has_weights") else None
-    plan = Plan(
-        **{key: _tuples(item) for key, item in header.items()}, constants=groups["constants"], libraries=libraries
-    )
-    return Stored(plan, prepared, {name: array.copy() for name, array in groups["state"].items()})
+    plan, *fallbacks = (dataclasses.replace(plan, constants=groups["constants"]) for plan in header["plans"])
+    state = {name: array.copy() for name, array in groups["state"].items()}
+    return Stored(plan, groups.get("prepared"), state, tuple(fallbacks), groups.get("parameters"))

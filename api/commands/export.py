@@ -3,7 +3,9 @@
 examples:
   demitasse export deploy.prototxt --weights net.caffemodel --format onnx -o net.onnx
   demitasse export pnet.prototxt --weights pnet.caffemodel --format onnx --dynamic
+  demitasse export deploy.prototxt --weights net.caffemodel --format c -o library --target aarch64-linux
 
+A C library is a folder of sources, weights and built libraries; `make` there builds a program that runs it.
 An ONNX model takes any batch. If onnxruntime is installed, it is first run beside the compiled net.
 """
 
@@ -30,14 +32,25 @@ def _onnx(arguments: argparse.Namespace) -> None:
     print(f"{path}: {os.path.getsize(path) / 1e6:.1f} MB; {outcome}")
 
 
-_FORMATS = {"onnx": _onnx}
+def _c(arguments: argparse.Namespace) -> None:
+    from demitasse.export import to_c
+
+    folder = arguments.output or Path(arguments.net).stem
+    with showing_progress("Exporting") as progress:
+        net = compile_net(arguments, progress)
+        name = to_c(net, folder, name=arguments.name, progress=progress)
+    print(f"{folder}: library {name} for {net.plan.platform.target}; {name}.h describes it, and `make` builds main")
+
+
+_FORMATS = {"c": _c, "onnx": _onnx}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("net", metavar="NET.prototxt", help="the net's definition")
     parser.add_argument("--format", choices=list(_FORMATS), required=True, help="what to write")
-    parser.add_argument("--output", "-o", metavar="PATH", help="where to write it (default: NET.onnx, in this folder)")
-    parser.add_argument("--no-check", action="store_true", help="do not compare the result with the compiled net")
+    parser.add_argument("--output", "-o", metavar="PATH", help="the file or folder (default: NET.onnx or NET, here)")
+    parser.add_argument("--name", help="for C: what its files and functions are called (default: from the net's name)")
+    parser.add_argument("--no-check", action="store_true", help="for ONNX: do not compare it with the compiled net")
     add_compile_options(parser)
 
 

@@ -10,12 +10,12 @@ It prints each output's shape and first values. A plan holds machine code: run o
 
 import argparse
 import zipfile
-from typing import Any
 
 import demitasse
+from demitasse.commands.arrays import read_array
 from demitasse.commands.shared import add_python_option, add_threads_option
 from demitasse.support.errors import Error, listed, quoted
-from demitasse.support.files import reading, refuse_overwriting, replacing
+from demitasse.support.files import refuse_overwriting, replacing
 from demitasse.support.sizes import shape_text
 
 
@@ -51,16 +51,6 @@ def _input_files(given: list[str], names: list[str]) -> dict[str, str]:
     return files
 
 
-def _read_array(path: str) -> Any:
-    import numpy as np
-
-    with reading(path) as file:
-        try:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        except (ValueError, EOFError) as error:
-            raise Error(f"{path}: this is not a whole .npy file, as numpy.save writes: {error}") from None
-
-
 def execute(arguments: argparse.Namespace) -> None:
     import numpy as np
 
@@ -74,7 +64,7 @@ def execute(arguments: argparse.Namespace) -> None:
     files = _input_files(arguments.input, list(net.inputs))
     if arguments.output:
         refuse_overwriting(arguments.output, arguments.plan, arguments.weights, *files.values())
-    outputs = net(**{name: _read_array(path) for name, path in files.items()})
+    outputs = net(**{name: read_array(path) for name, path in files.items()})
     if arguments.output:
         # Not numpy.savez, which would take an output named "file" for its own argument.
         with replacing(arguments.output) as file, zipfile.ZipFile(file, "w") as archive:

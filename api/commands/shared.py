@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import demitasse
+from demitasse.commands.pixel_options import add_pixel_options, chosen_pixels
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -47,7 +48,12 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--level", type=int, help="for include and exclude rules")
     add("--device", help="cpu (the default), cuda, or cuda:N")
     add("--precision", default="fp32", help="fp32 (the default); on a GPU also tf32, fp16 or bf16")
-    add("--target", help="native (the default), x86-64-v4 (AVX-512), x86-64-v3 (AVX2), x86-64, aarch64, or sm_90 etc.")
+    add(
+        "--target",
+        help="native (the default), x86-64-v4 (AVX-512), x86-64-v3 (AVX2), x86-64, aarch64, or sm_90 etc.; "
+        "end it in -linux, -macos or -windows for another system; a plan takes several x86-64 levels, with commas",
+    )
+    add_pixel_options(parser)
     add_python_option(parser)
     add_threads_option(parser)
 
@@ -62,7 +68,7 @@ def add_threads_option(parser: argparse.ArgumentParser) -> None:
 
 def compile_net(arguments: argparse.Namespace, progress: Callable[[int, int], None] | None = None) -> demitasse.Net:
     same = ("outputs", "dynamic", "phase", "level", "device", "precision", "target", "threads", "allow_python")
-    options = {name: getattr(arguments, name) for name in same}
+    options = {name: getattr(arguments, name) for name in same} | {"pixels": chosen_pixels(arguments)}
     shapes, stages = dict(arguments.shape), arguments.stage
     return demitasse.compile(
         arguments.net, arguments.weights, shapes=shapes, stages=stages, progress=progress, **options

@@ -22,6 +22,8 @@ def to_onnx(net: Net, path: StrPath, *, check: bool = True) -> float | None:
         raise Error(f"{origin.path}: only a net compiled from a prototxt, and with no Python layer, can be exported")
     if not origin.has_weights:
         raise Error(f"{origin.path}: an ONNX model holds its weights; give them with --weights (weights=)")
+    if origin.pixel_inputs:
+        raise Error(f"{origin.path}: an ONNX model takes the net's own floats; leave out --pixels (pixels=)")
     if not find_spec("onnx"):
         raise Error("ONNX export needs the onnx package: pip install 'demitasse[onnx]'")
     from demitasse.export.onnx.model import serialized_model
