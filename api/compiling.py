@@ -184,11 +184,13 @@ class _Compiled:
     def describe(self) -> Plan:
         return next((session.plan for session in self._variants.sessions), None) or self._draft
 
-    def export(self, state: Mapping[str, Array]) -> Stored:
+    def export(self, state: Mapping[str, Array], with_code: bool = True) -> Stored:
         if not (levels := self._compiler.options.levels):
-            return Stored(*self._prepared_plan(), state)
-        lowered = self._first_lowering()
-        best, *others = (each.build([each.generate(lowered)])[0] for each in map(self._compiler.for_level, levels))
+            return Stored(*self._prepared_plan(with_code), state)
+        lowered, compilers = self._first_lowering(), map(self._compiler.for_level, levels)
+        best, *others = (
+            each.build([each.generate(lowered)])[0] if with_code else each.generate(lowered) for each in compilers
+        )
         return Stored(best, None, state, tuple(others), self.weights if self.has_weights else None)
 
     def _first_lowering(self) -> Lowered:
@@ -197,14 +199,14 @@ class _Compiled:
             return self._lowering(session.plan.main.shapes("input"))
         return self._variants.lower(self.shapes)
 
-    def _prepared_plan(self) -> tuple[Plan, Mapping[str, Array] | None]:
+    def _prepared_plan(self, with_code: bool) -> tuple[Plan, Mapping[str, Array] | None]:
         for session in self._variants.sessions:
             return session.plan, session.prepared
-        (plan,) = self._compiler.build([self._draft])
+        plan = self._compiler.build([self._draft])[0] if with_code else self._draft
         if not self.has_weights:
             return plan, None
-        foreign = plan.platform.obstacle(self.gpu or 0)
-        preparer = self._compiler.native_preparer(self._variants.lower(self.shapes)) if foreign else plan
+        runs_here = with_code and not plan.platform.obstacle(self.gpu or 0)
+        preparer = plan if runs_here else self._compiler.native_preparer(self._variants.lower(self.shapes))
         session = Session(preparer, self.threads, gpu=self.gpu or 0)
         session.prepare(self.weights)
         return plan, session.prepared

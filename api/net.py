@@ -42,8 +42,8 @@ class Origin(Protocol):
     def describe(self) -> Plan:
         """The plan that would be saved, perhaps without its machine code."""
 
-    def export(self, state: Mapping[str, Array]) -> Stored:
-        """All that a plan file would hold."""
+    def export(self, state: Mapping[str, Array], with_code: bool = True) -> Stored:
+        """All that a plan file would hold. Unless it is asked for `with_code`, it may lack its machine code."""
 
 
 class Net:
@@ -178,7 +178,7 @@ class _PlanFile:
     def describe(self) -> Plan:
         return self._session.plan
 
-    def export(self, state: Mapping[str, Array]) -> Stored:
+    def export(self, state: Mapping[str, Array], with_code: bool = True) -> Stored:
         return replace(self._stored, state=state)
 
 

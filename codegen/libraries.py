@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
 
 from demitasse.codegen.cache import Cache
-from demitasse.codegen.nvrtc import Nvrtc
-from demitasse.codegen.toolchain import Toolchain
 
 Progress = Callable[[int, int], None]  # libraries built, and to build
 
 
+class Builder(Protocol):
+    @property
+    def identity(self) -> str:
+        """All, beside the source, that the machine code depends on."""
+
+    def build(self, source: str) -> bytes: ...
+
+
 def build_libraries(
-    sources: Iterable[str], toolchain: Toolchain | Nvrtc, jobs: int, progress: Progress | None = None
+    sources: Iterable[str], toolchain: Builder, jobs: int, progress: Progress | None = None
 ) -> dict[str, bytes]:
-    """A shared library, or a cubin, for each source."""
+    """A shared library, an object file or a cubin for each source."""
     cache, compiler, wanted = Cache(), toolchain.identity, set(sources)
     libraries = {source: library for source in wanted if (library := cache.get(compiler + source))}
     missing = sorted(wanted - libraries.keys(), key=len, reverse=True)

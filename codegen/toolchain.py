@@ -63,13 +63,17 @@ class Toolchain:
         return run_tool(command, {"kernel.c": source.encode()}, product)
 
 
+def needs_zig(machine: str, system: System, host_machine: str) -> bool:
+    """The usual compiler builds only for its own machine. On Windows, gcc does not align vectors on the stack."""
+    return (machine, system) != (host_machine, HOST_SYSTEM) or system.name == "windows"
+
+
 def c_toolchain(machine: str, features: Sequence[str], system: System, host_machine: str) -> Toolchain:
     """The compiler that CC names, else the system's, else ziglang's, which alone builds for other machines."""
     is_native = (machine, system) == (host_machine, HOST_SYSTEM)
     if is_native:
         chosen = shlex.split(os.environ.get("CC", ""), posix=os.name == "posix")
-        # On Windows, gcc does not align vectors on the stack.
-        usual = [] if system.name == "windows" else [["cc"], ["gcc"], ["clang"]]
+        usual = [] if needs_zig(machine, system, host_machine) else [["cc"], ["gcc"], ["clang"]]
         for name, *options in [chosen] if chosen else usual:
             if path := shutil.which(name):
                 instructions = tuple(f"-m{feature}" for feature in features)

@@ -84,5 +84,5 @@ class Compiler:
         return [replace(plan, libraries=tuple(libraries[source] for source in plan.sources)) for plan in plans]
 
     def native_preparer(self, lowered: Lowered) -> Plan:
-        """A plan that only prepares weights: on this machine, for a target that it cannot run."""
+        """A plan that only prepares weights: on this machine, whatever the target that will read them."""
         return self.build([self._run_passes(lowered, native_target())], native_target())[0]

@@ -15,7 +15,7 @@ from demitasse.ir import build, ops
 from demitasse.ir.graph import Rewriting
 from demitasse.ir.value import Value
 from demitasse.support.errors import Error, listed, quoted, suggestion
-from demitasse.support.sizes import Shape, shape_text
+from demitasse.support.sizes import Shape, Size, shape_text
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Pixels:
     """Has an input take uint8 images, batch x height x width x channels. The net sees `(pixel - mean) * scale`.
 
     mean, scale: a number, one for each channel, or a channels x height x width array; in the net's channel order.
+        Of an array that is larger than the images, the middle counts.
     reverse_channels: the images are RGB and the net wants BGR, or the other way round.
     """
 
@@ -47,16 +48,25 @@ def pixels_by_input(pixels: Pixels | Mapping[str, Pixels] | None, inputs: Mappin
     return dict(pixels or {})
 
 
+def _middle(size: int, wanted: Size) -> slice:
+    """What Caffe's data layers take of a mean image when they crop for testing."""
+    if isinstance(wanted, int) and size > wanted:
+        return slice((size - wanted) // 2, (size + wanted) // 2)
+    return slice(None)
+
+
 def _constant(what: str, given: ArrayLike, image: ops.Input) -> Value:
     subject = f"the {what} for input {quoted(image.name)}"
     try:
         array = np.array(given, np.float32)
     except (TypeError, ValueError):
         raise Error(f"{subject} is not an array of numbers") from None
+    if array.ndim > 1:
+        array = array[(..., *map(_middle, array.shape[-2:], image.shape[2:]))]
     shape = (1, array.size, 1, 1) if array.ndim < 2 else (1,) * (4 - array.ndim) + array.shape
     if len(shape) != 4 or any(size not in (1, full) for size, full in zip(shape, image.shape, strict=True)):
         raise Error(
-            f"{subject} has shape {shape_text(array.shape)}, but must be a number, one for each of the "
+            f"{subject} has shape {shape_text(np.shape(given))}, but must be a number, one for each of the "
             f"{image.shape[1]} channels, or {shape_text(image.shape[1:])}"
         )
     if not np.isfinite(array).all():

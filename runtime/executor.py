@@ -5,12 +5,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 from demitasse.runtime.memory import Memory, NamedArrays
 from demitasse.runtime.native import Array
-from demitasse.runtime.program import Count, Program, Step
+from demitasse.runtime.program import Program, Step
 from demitasse.support.errors import Error, listed
 from demitasse.support.sizes import Bindings, symbols
 
@@ -49,14 +48,7 @@ class Executor(ABC):
         self.program, self.threads = program, threads
         self._inputs = [(index, buffer.name) for index, buffer in enumerate(program.buffers) if buffer.kind == "input"]
         self._fault_buffers = [index for index, buffer in enumerate(program.buffers) if buffer.kind == "fault"]
-        pauses: dict[int, Count | None] = {}
-        if checks_early and program.changes_state:
-            stops = [program.buffers[index].first + 1 for index in self._fault_buffers]
-            for stop, following in pairwise([*stops, len(program.steps)]):
-                touched = (program.buffers[i] for step in program.steps[stop:following] for i, _ in step.pointers)
-                if any(buffer.kind == "state" and buffer.is_result for buffer in touched):
-                    pauses[stop] = None
-        self._pauses = sorted((pauses | {count.step + 1: count for count in program.counts}).items())
+        self._pauses = program.pauses(checks_early)
         self._arena_bytes = -1
         self._bindings: dict[Shapes, Binding] = {}
         self.step_seconds: list[float] | None = None  # while set, each step is run alone and its time added here

@@ -28,6 +28,10 @@ _PREFIX = struct.Struct("<8sIIQQ32s")  # magic, version, bytes of header, of cod
 _PAGE = 4096
 # The names of these classes and of their fields, and the fields' defaults, are the format: add to them, never change.
 _RECORDS = {kind.__name__: kind for kind in (Buffer, Count, sizes.Guard, Plan, Platform, Program, Slots, Step)}
+# Fields that a plan runs correctly without. Their names are written with a mark, which tells a release that does not
+# know one to skip it. So none may hold a new kind of record.
+_SKIPPABLE = {Plan: ("caffe_bytes", "name"), Step: ("after",)}
+_MARK = "?"
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,8 @@ def _tuples(data: Any) -> Any:
 
 
 @cache
-def _defaults(kind: Any) -> dict[str, Any]:
-    return {field.name: field.default for field in dataclasses.fields(kind)}
+def _defaults(record: str) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(_RECORDS[record])}
 
 
 def _encode_header(header: dict[str, Any]) -> tuple[bytes, bytes]:
@@ -73,8 +77,12 @@ def _encode_header(header: dict[str, Any]) -> tuple[bytes, bytes]:
             code.extend(thing)
             return {"Code": [len(code) - len(thing), len(code)]}
         # Defaults are left out, so a plan that uses nothing new still opens in earlier versions.
-        fields = ((name, getattr(thing, name), default) for name, default in _defaults(type(thing)).items())
-        return {"is": type(thing).__name__} | {name: item for name, item, default in fields if item != default}
+        kind, skippable = type(thing).__name__, _SKIPPABLE.get(type(thing), ())
+        return {"is": kind} | {
+            name + _MARK * (name in skippable): item
+            for name, default in _defaults(kind).items()
+            if (item := getattr(thing, name)) != default
+        }
 
     body = json.dumps(header, default=encode, separators=(",", ":"))
     return zlib.compress(f"{json.dumps(codec.atoms)}\n{body}".encode(), 1), bytes(code)
@@ -93,11 +101,15 @@ def _decode_header(text: bytes, code: bytes) -> Any:
             return record
         if name not in _RECORDS:
             raise _TooNew(name)
-        if unknown := record.keys() - _defaults(_RECORDS[name]).keys():
-            raise _TooNew(f"{name}.{min(unknown)}")
+        fields, known = {}, _defaults(name)
+        for key, item in record.items():
+            if (field := key.removesuffix(_MARK)) in known:
+                fields[field] = _tuples(item)
+            elif field == key:
+                raise _TooNew(f"{name}.{field}")
         if name == "Plan" and record.get("convention", 1) not in CONVENTIONS:
             raise _TooNew(f"calling convention {record['convention']}")
-        return _RECORDS[name](**{field: _tuples(item) for field, item in record.items()})
+        return _RECORDS[name](**fields)
 
     return json.loads(body, object_hook=decode)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 from demitasse.support.errors import Error, quoted
@@ -69,6 +70,17 @@ class Program:
 
     def shapes(self, kind: Kind) -> dict[str, Shape]:
         return {buffer.name: buffer.shape for buffer in self.buffers if buffer.kind == kind}
+
+    def pauses(self, checks_early: bool) -> list[tuple[int, Count | None]]:
+        """The steps before which a run stops: to read a count, or to look for faults before any state changes."""
+        pauses: dict[int, Count | None] = {}
+        if checks_early and self.changes_state:
+            stops = [buffer.first + 1 for buffer in self.buffers if buffer.kind == "fault"]
+            for stop, following in pairwise([*stops, len(self.steps)]):
+                touched = (self.buffers[i] for step in self.steps[stop:following] for i, _ in step.pointers)
+                if any(buffer.kind == "state" and buffer.is_result for buffer in touched):
+                    pauses[stop] = None
+        return sorted((pauses | {count.step + 1: count for count in self.counts}).items())
 
     def symbols_for(self, shapes: Mapping[str, tuple[int, ...]], threads: int) -> dict[str, int]:
         """The values that inputs of these shapes give the symbols, with each count at its bound."""

@@ -23,6 +23,7 @@ from demitasse.runtime.executor import Binding, Shapes
 from demitasse.runtime.memory import NamedArrays
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan
+from demitasse.runtime.plan_file import Stored
 from demitasse.runtime.session import Session
 from demitasse.support.errors import Error
 from demitasse.support.files import StrPath
@@ -35,6 +36,7 @@ class _Pieces:
         self.path: StrPath = net.path
         self.threads, self.inputs, self.outputs = options.threads, net.input_shapes({}), outputs
         self.gpu: int | None = None  # Python layers need their blobs on the host
+        self.pixel_inputs: Sequence[str] = ()
         self.ignored_inputs: Sequence[str] = net.ignored_inputs
         self.sources: Sequence[StrPath | None] = [net.path, weights]
         self._store = store = Store(net, np.random.default_rng(0))
@@ -104,7 +106,7 @@ class _Pieces:
     def bind(self, shapes: Shapes) -> tuple[Session, Binding]:
         raise self._refusal()
 
-    def export(self) -> tuple[Plan, Mapping[str, Array] | None]:
+    def export(self, state: Mapping[str, Array], with_code: bool = True) -> Stored:
         raise self._refusal()
 
     def _refusal(self) -> Error:

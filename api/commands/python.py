@@ -26,4 +26,9 @@ def execute(arguments: argparse.Namespace) -> None:
     # The interpreter itself takes over, so tracebacks, signals and worker processes are just as without us.
     folders = [os.path.join(os.path.dirname(__file__), "startup"), os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
-    os.execve(sys.executable, [sys.executable, *arguments.words], environment)
+    command = [sys.executable, *arguments.words]
+    if sys.platform == "win32":  # where no process can take another's place
+        import subprocess
+
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(sys.executable, command, environment)

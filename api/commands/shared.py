@@ -68,10 +68,10 @@ def add_threads_option(parser: argparse.ArgumentParser) -> None:
 
 def compile_net(arguments: argparse.Namespace, progress: Callable[[int, int], None] | None = None) -> demitasse.Net:
     same = ("outputs", "dynamic", "phase", "level", "device", "precision", "target", "threads", "allow_python")
-    options = {name: getattr(arguments, name) for name in same} | {"pixels": chosen_pixels(arguments)}
-    shapes, stages = dict(arguments.shape), arguments.stage
+    options = {name: getattr(arguments, name) for name in same}
+    shapes, stages, pixels = dict(arguments.shape), arguments.stage, chosen_pixels(arguments)
     return demitasse.compile(
-        arguments.net, arguments.weights, shapes=shapes, stages=stages, progress=progress, **options
+        arguments.net, arguments.weights, shapes=shapes, stages=stages, pixels=pixels, progress=progress, **options
     )
 
 

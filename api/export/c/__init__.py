@@ -31,7 +31,7 @@ def to_c(net: Net, folder: StrPath, *, name: str | None = None, progress: Progre
     if net.plan.platform.is_gpu:
         raise Error(f"{origin.path}: a C library runs on the CPU; for a GPU, save a plan")
     with net._lock:
-        stored = origin.export(net._state)
+        stored = origin.export(net._state, with_code=False)
         if stored.fallbacks:
             raise Error(f"{origin.path}: a C library is for one target; choose the lowest that your machines have")
         if stored.prepared is None:

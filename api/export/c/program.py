@@ -57,13 +57,13 @@ class _Describer:
     def stage_of(self, guard: Guard) -> int:
         """The first stage before which all that the guard reads is known."""
         read = symbols(guard.left) | symbols(guard.right)
-        return max((stage for stage, count in enumerate(self.program.counts, 1) if count.symbol in read), default=0)
+        pauses = enumerate(self.program.pauses(checks_early=True), 1)
+        return max((stage for stage, (_, count) in pauses if count and count.symbol in read), default=0)
 
     def stages(self) -> Iterator[Record]:
-        """Runs of steps, each but the last ending where the data decides a size."""
+        """Runs of steps, each but the last ending where the data decides a size or may hold a bad index."""
         program, start = self.program, 0
-        for stage, count in enumerate([*program.counts, None]):
-            end = count.step + 1 if count else len(program.steps)
+        for stage, (end, count) in enumerate([*program.pauses(checks_early=True), (len(program.steps), None)]):
             guards = [guard for guard in program.guards if self.stage_of(guard) == stage]
             yield {
                 "conditions": list(dict.fromkeys(map(self.formula.condition, guards))),
@@ -82,7 +82,7 @@ def describe_program(plan: Plan, weights: WeightsFile, threads: int) -> Record:
     return {
         "inputs": inputs,
         "outputs": outputs,
-        "most_axes": max(1, 1, *(len(tensor["shape"]) for tensor in inputs + outputs)),
+        "most_axes": max([1, *(len(tensor["shape"]) for tensor in inputs + outputs)]),
         "buffers": max(len(program.buffers), 1),
         "arena": [
             {"number": number, "name": buffer.name, "bytes": formula(buffer.bytes), "above": buffer.above}

@@ -8,10 +8,10 @@ from pathlib import Path
 import jinja2
 
 from demitasse.codegen.systems import System, system_of
-from demitasse.codegen.toolchain import CODE_FLAGS
+from demitasse.codegen.toolchain import CODE_FLAGS, needs_zig
 from demitasse.export.c.program import describe_program
 from demitasse.export.c.weights import MAGIC, WeightsFile
-from demitasse.runtime.machine import MOST_THREADS
+from demitasse.runtime.machine import MOST_THREADS, architecture
 from demitasse.runtime.plan import Plan
 from demitasse.runtime.program import ALIGNMENT
 
@@ -28,6 +28,15 @@ _ERRORS = {
     "BAD_SHAPE": "the net cannot take inputs of these shapes",
     "SMALL_ARENA": "the arena is too small",
     "BAD_INDEX": "a label or index in the data is out of range",
+}
+
+# Where the CPUID instruction reports each feature that a target may need: leaf, subleaf, register and bit.
+CPUID = {
+    "fma": (1, 0, "c", 12),
+    "avx2": (7, 0, "b", 5),
+    "avx512f": (7, 0, "b", 16),
+    "avx512dq": (7, 0, "b", 17),
+    "avx512vl": (7, 0, "b", 31),
 }
 
 
@@ -76,12 +85,15 @@ def _templates() -> jinja2.Environment:
 def render_sources(library: Library, weights: WeightsFile) -> dict[str, str]:
     """By their paths in the folder. The runner and the kernels are the plan's own, under the library's names."""
     name, plan, platform = library.name, library.plan, library.plan.platform
-    variables = describe_program(plan, weights, library.threads) | {
+    program = describe_program(plan, weights, library.threads)
+    variables = program | {
         "name": name,
         "NAME": name.upper(),
         "title": plan.name or name,
         "target": f"{platform.target}-{library.system.name}",
-        "features": platform.features,
+        "features": {feature: CPUID[feature] for feature in platform.features},
+        "machine": platform.machine,
+        "needs_zig": needs_zig(platform.machine, library.system, architecture()),
         "system": library.system,
         "threads": library.threads,
         "single_threaded": library.threads == 1,
@@ -104,7 +116,7 @@ def render_sources(library: Library, weights: WeightsFile) -> dict[str, str]:
     files = {f"{name}.h": render("header.h"), "src/runner.c": render("runner.c", source=plan.sources[0])}
     for path in ("main.c", "Makefile", "CMakeLists.txt", "src/library.c", "src/program.h"):
         files[path] = render(Path(path).name)
-    for number in variables["kernels"]:
+    for number in program["kernels"]:
         steps = [step for step in plan.main.steps if step.kernel == number]
         files[f"src/kernel_{number}.c"] = render(
             "kernel.c",
