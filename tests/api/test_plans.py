@@ -1,12 +1,18 @@
 """Saving and loading."""
 
+import json
 import os
+import struct
+import sys
+import zlib
 
+import numpy as np
 import pytest
 
 import demitasse
-from demitasse.runtime import machine
+from demitasse.runtime import machine, plan_file
 from helpers import (
+    ROOT,
     SMALL_NET,
     assert_close,
     fully_connected,
@@ -132,4 +138,59 @@ def test_other_files_and_versions(files, folder):
 def test_another_architecture_is_refused(files, monkeypatch):
     monkeypatch.setattr(machine, "architecture", lambda: "riscv64")
     with refused("net.plan: cannot run target", "this is riscv64"):
+        demitasse.load("net.plan")
+
+
+def from_a_later_release(monkeypatch, files, record, **fields):
+    """Saves a plan whose records of this kind have more fields."""
+    encode = plan_file._encode_header
+
+    def with_more(header):
+        text, code = encode(header)
+        more = json.dumps({"is": record} | fields)[1:-1]
+        return zlib.compress(zlib.decompress(text).replace(f'"is":"{record}"'.encode(), more.encode())), code
+
+    with monkeypatch.context() as patches:
+        patches.setattr(plan_file, "_encode_header", with_more)
+        files.compile().save("later.plan")
+    return "later.plan"
+
+
+def test_later_fields_are_skipped_only_if_they_are_marked(files, monkeypatch):
+    files.check(demitasse.load(from_a_later_release(monkeypatch, files, "Step", **{"cost?": [1, {"a": 2}]})), data=X)
+    with refused("later.plan", "Step.repeats", "upgrade"):
+        demitasse.load(from_a_later_release(monkeypatch, files, "Step", repeats=2))
+    with refused("calling convention 99", "upgrade"):
+        demitasse.load(from_a_later_release(monkeypatch, files, "Plan", convention=99))
+
+
+@pytest.mark.skipif((machine.architecture(), sys.platform) != ("x86_64", "linux"), reason="needs x86-64 Linux")
+def test_a_stored_plan_of_format_1_still_runs():
+    """The file is one InnerProduct with these weights, for target x86-64. Once released, it must never be remade."""
+    net, x = demitasse.load(ROOT / "tests/api/format1.stored-plan"), normal(4, 3)
+    assert_close(net(x), {"y": x @ np.transpose([[1, 2, 3], [4, 5, 6]]) + [7, 8]})
+
+
+@pytest.mark.skipif(not machine.features() >= {"avx2", "fma"}, reason="needs AVX2")
+def test_a_plan_of_several_levels_takes_the_best_that_runs(folder, monkeypatch):
+    files = model(folder, inputs(x=(1, 20)) + fully_connected("x", "y", 30))
+    files.compile(target="x86-64,x86-64-v3").save("net.plan")
+    assert demitasse.load("net.plan").memory.target == "x86-64-v3"
+    files.check(demitasse.load("net.plan"), x=normal(2, 20))
+    demitasse.load("net.plan").save("again.plan")
+    monkeypatch.setattr(machine, "features", frozenset)
+    assert demitasse.load("again.plan").memory.target == "x86-64"
+    files.check(demitasse.load("again.plan"), x=normal(2, 20))
+    for target in ("x86-64,aarch64", "x86-64-v3-windows,x86-64-linux"):
+        with refused("only levels of x86-64, all for one system"):
+            files.compile(target=target)
+
+
+@pytest.mark.skipif(machine.architecture() == "aarch64", reason="needs another architecture")
+def test_a_plan_for_another_machine(folder):
+    model(folder, inputs(x=(1, 3)) + layer("Scale")).compile(target="aarch64-linux").save("net.plan")
+    stored = plan_file.read_plan("net.plan")
+    assert stored.prepared
+    assert {struct.unpack_from("<4s14xH", code) for code in stored.plan.libraries} == {(b"\x7fELF", 183)}
+    with refused("net.plan", "it is for aarch64 linux"):
         demitasse.load("net.plan")
