@@ -62,7 +62,8 @@ def _constant(what: str, given: ArrayLike, image: ops.Input) -> Value:
     except (TypeError, ValueError):
         raise Error(f"{subject} is not an array of numbers") from None
     if array.ndim > 1:
-        array = array[(..., *map(_middle, array.shape[-2:], image.shape[2:]))]
+        rows, columns = map(_middle, array.shape[-2:], image.shape[2:])
+        array = array[..., rows, columns]
     shape = (1, array.size, 1, 1) if array.ndim < 2 else (1,) * (4 - array.ndim) + array.shape
     if len(shape) != 4 or any(size not in (1, full) for size, full in zip(shape, image.shape, strict=True)):
         raise Error(

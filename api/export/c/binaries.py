@@ -31,7 +31,7 @@ def build_binaries(library: Library, sources: Mapping[str, str], progress: Progr
     threading = ("-DSINGLE_THREADED",) if library.threads == 1 else library.system.threading
     headers = {path: text.encode() for path, text in sources.items() if path.endswith(".h")}
     kernels = [path for path in sources if path.startswith("src/kernel_")]
-    objects = {}
+    objects: dict[str, bytes] = {}
     for paths, builder, report in (
         (kernels, _ObjectBuilder(toolchain, (*FLAGS, *toolchain.instructions), {}), progress),
         (["src/library.c", "src/runner.c"], _ObjectBuilder(toolchain, (*FLAGS, *threading), headers), None),
