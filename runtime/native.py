@@ -1,9 +1,11 @@
 """Loading machine code, and memory to run it on."""
 
-import os
+import hashlib
+import sys
 import tempfile
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 
 from demitasse.runtime.program import ALIGNMENT
 from demitasse.support.errors import Error
+from demitasse.support.files import replacing
 
 Array = NDArray[np.float32]
 
@@ -25,15 +28,36 @@ _loaded: dict[bytes, Any] = {}
 _loading = threading.Lock()
 
 
+def _code_folder() -> AbstractContextManager[str]:
+    if sys.platform == "win32":  # which cannot delete a loaded library; so a user's processes all reuse one folder
+        folder = Path(tempfile.gettempdir(), "demitasse-code")
+        folder.mkdir(exist_ok=True)
+        return nullcontext(str(folder))
+    return tempfile.TemporaryDirectory(prefix="demitasse-", ignore_cleanup_errors=True)
+
+
+def _file_of(code: bytes, folder: str) -> Path:
+    """Named after its contents, because a path once loaded gives the old code."""
+    path = Path(folder, f"{hashlib.sha256(code).hexdigest()[:32]}.so")
+    if not (path.exists() and path.read_bytes() == code):
+        try:
+            with replacing(path, durable=False) as file:
+                file.write(code)
+        except Error:
+            if not (path.exists() and path.read_bytes() == code):  # another process may have just loaded it
+                raise
+    return path
+
+
 def _load(codes: Sequence[bytes]) -> None:
     with _loading:
         if missing := [code for code in dict.fromkeys(codes) if code not in _loaded]:
             try:
-                with tempfile.TemporaryDirectory(prefix="demitasse-", ignore_cleanup_errors=True) as folder:
+                with _code_folder() as folder:
                     for code in missing:
-                        path = Path(folder, f"{os.getpid()}-{len(_loaded)}.so")  # a path once loaded gives the old code
-                        path.write_bytes(code)
-                        _loaded[code] = _backend.load_library(str(path), ffi.RTLD_NOW | ffi.RTLD_LOCAL)
+                        _loaded[code] = _backend.load_library(
+                            str(_file_of(code, folder)), ffi.RTLD_NOW | ffi.RTLD_LOCAL
+                        )
             except OSError as error:
                 raise Error(f"cannot load compiled code: {error}; TMPDIR must name a folder that allows it") from None
 
