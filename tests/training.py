@@ -6,7 +6,7 @@ import numpy as np
 
 from demitasse.protos.datum import encode_datum
 from demitasse.runtime.data.databases import new_database
-from helpers import fully_connected, layer, write
+from helpers import conv, fully_connected, inputs, layer, pool, write
 
 XAVIER = 'weight_filler { type: "xavier" }'
 
@@ -28,6 +28,22 @@ NET = (
     + fully_connected("hidden", "score", 3, XAVIER)
     + layer("SoftmaxWithLoss", "score label", "loss")
     + layer("Accuracy", "score label", "accuracy", "include { phase: TEST }")
+)
+
+
+HEAD = fully_connected("top", "score", 3, XAVIER) + layer("SoftmaxWithLoss", "score label", "loss")
+# With every kind of kernel that a convolutional net's gradient needs.
+DEEP = (
+    inputs(data=(4, 3, 9, 9), label=(4,))
+    + conv("data", "a", 8, f"kernel_size: 3 pad: 1 bias_term: false {XAVIER}")
+    + layer("BatchNorm", "a", "a", name="norm")
+    + layer("ReLU", "a", "a", name="relu")
+    + layer("LRN", "a", "b", "lrn_param { alpha: 1 }")
+    + conv("b", "c", 8, f"kernel_size: 3 stride: 2 pad: 1 group: 8 {XAVIER}")
+    + conv("c", "d", 12, f"kernel_size: 3 stride: 2 pad: 2 group: 2 {XAVIER}")
+    + pool("d", "e", "kernel_size: 2")
+    + pool("e", "top", "pool: AVE kernel_size: 2")
+    + HEAD
 )
 
 

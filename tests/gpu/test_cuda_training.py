@@ -3,32 +3,19 @@
 import numpy as np
 import pytest
 from PIL import Image
-from training import XAVIER, weights_of, write_solver
+from training import DEEP, HEAD, XAVIER, weights_of, write_solver
 
 import demitasse
 from demitasse import caffe
 from demitasse.commands.main import main
-from helpers import SMALL_NET, assert_close, conv, fully_connected, inputs, layer, model, normal, pool, refused, write
+from helpers import SMALL_NET, assert_close, fully_connected, inputs, layer, model, normal, refused, write
 
 IMAGES = 'image_data_param { source: "list.txt" batch_size: 4 shuffle: true }'
-HEAD = fully_connected("top", "score", 3, XAVIER) + layer("SoftmaxWithLoss", "score label", "loss")
 SMALL = (
     layer("ImageData", "", "data label", IMAGES + " transform_param { scale: 0.01 mirror: true }")
     + fully_connected("data", "top", 8, XAVIER + " bias_term: false")
     + layer("BatchNorm", "top", "top", name="norm")
     + layer("Dropout", "top", "top", name="drop")
-    + HEAD
-)
-DEEP = (
-    inputs(data=(4, 3, 9, 9), label=(4,))
-    + conv("data", "a", 8, f"kernel_size: 3 pad: 1 bias_term: false {XAVIER}")
-    + layer("BatchNorm", "a", "a", name="norm")
-    + layer("ReLU", "a", "a", name="relu")
-    + layer("LRN", "a", "b", "lrn_param { alpha: 1 }")
-    + conv("b", "c", 8, f"kernel_size: 3 stride: 2 pad: 1 group: 8 {XAVIER}")
-    + conv("c", "d", 12, f"kernel_size: 3 stride: 2 pad: 2 group: 2 {XAVIER}")
-    + pool("d", "e", "kernel_size: 2")
-    + pool("e", "top", "pool: AVE kernel_size: 2")
     + HEAD
 )
 
