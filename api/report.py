@@ -94,9 +94,9 @@ class MemoryPlan:
         return "\n\n".join(
             [
                 "\n".join([title, *ends]),
-                _table(("step", "kernel", "algorithm", "layers"), kernels),
-                _table(("offset", "bytes", "steps", "shape", "buffer"), buffers),
-                _table(("total", "bytes", "MB", ""), [(name, size, size / 1e6, note) for name, size, note in totals]),
+                table(("step", "kernel", "algorithm", "layers"), kernels),
+                table(("offset", "bytes", "steps", "shape", "buffer"), buffers),
+                table(("total", "bytes", "MB", ""), [(name, size, size / 1e6, note) for name, size, note in totals]),
             ]
         )
 
@@ -105,7 +105,7 @@ def _plain(name: str) -> str:
     return quoted(name)[1:-1]
 
 
-def _table(header: tuple[str, ...], rows: list[Any]) -> str:
+def table(header: tuple[str, ...], rows: list[Any]) -> str:
     formats = {int: ",", float: ".2f", str: ""}
     cells = [header, *([format(cell, formats[type(cell)]) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

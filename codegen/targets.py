@@ -39,15 +39,18 @@ _AVX = {
 }
 _AVX2 = _AVX | {
     "load_part": '__asm__("vmaskmovps %1, %2, %0" : "=x"(r) : "m"(*(const loose *)p), "x"(LANE < (int)n))',
+    "nonzero_lanes": '__asm__("vmovmskps %1, %0" : "=r"(r) : "x"(a != 0))',
 }
 _AVX512 = _AVX | {
     "load_part": '__asm__("vmovups %1, %0%{%2%}%{z%}" : "=v"(r) : "m"(*(const loose *)p), "Yk"((short)((1 << n) - 1)))',
     "store_part": '__asm__("vmovups %1, %0%{%2%}" : "+m"(*(loose *)p) : "v"(a), "Yk"((short)((1 << n) - 1)))',
+    "nonzero_lanes": 'unsigned short k; __asm__("vcmpneqps %1, %2, %0" : "=k"(k) : "v"(a), "v"(splat(0))); r = k',
 }
 _SSE = {
     "sqrt": '__asm__("sqrtps %1, %0" : "=x"(r) : "x"(a))',
     "max": "r = __builtin_ia32_maxps(b, a)",
     "min": "r = __builtin_ia32_minps(b, a)",
+    "nonzero_lanes": "r = __builtin_ia32_movmskps((vec)(a != 0))",
 }
 _NEON = {"sqrt": '__asm__("fsqrt %0.4s, %1.4s" : "=w"(r) : "w"(a))'}
 

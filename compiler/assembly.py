@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 
 from demitasse.codegen.arguments import Fault, Scratch
 from demitasse.codegen.emit import emit
+from demitasse.compiler import work
 from demitasse.compiler.definition import LayerDefinition
 from demitasse.compiler.options import Options
 from demitasse.compiler.passes.in_place import share_in_place
@@ -38,13 +39,18 @@ def assemble(
     graph, owners, threads = schedule.graph, share_in_place(schedule), symbol(THREADS, options.threads)
     buffers: dict[Hashable, Buffer] = {("input", name): Buffer(name, "input", shape) for name, shape in inputs.items()}
 
+    sole_stores = {kernel.stores[0]: kernel.members for kernel in schedule.kernels if len(kernel.stores) == 1}
+
+    def origins_of(stored: Value) -> list[int]:
+        return sorted({origin for value in sole_stores.get(stored, [stored]) for origin in graph.origins[value]})
+
     def buffer_of(storage: Value, step: int) -> Hashable:
         if isinstance(storage.op, ops.Source | ops.Output):
             key = (_KINDS[type(storage.op)], storage.op.name)
             buffers.setdefault(key, Buffer(storage.op.name, key[0], storage.shape))
             return key
         owner = owners.get(storage, storage)
-        name = next((top for origin in sorted(graph.origins[owner])[::-1] for top in layers[origin].tops), "temporary")
+        name = next((top for origin in origins_of(owner)[::-1] for top in layers[origin].tops), "temporary")
         buffers[owner] = replace(
             buffers.get(owner) or Buffer(name, "arena", allocated_shape(schedule.layouts[owner]), step), last=step
         )
@@ -85,6 +91,8 @@ def assemble(
                 sizes=tuple(emitted.arguments.sizes.values()),
                 block_threads=emitted.block_threads,
                 after=after[len(steps)],
+                operations=work.operations(kernel),
+                traffic=work.traffic(kernel, schedule.layouts),
             )
         )
     return Program(tuple(buffers.values()), tuple(steps), counts=tuple(counts))

@@ -3,7 +3,7 @@
 Their first input is read with channels innermost. Weights, their second, are dense and already packed.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from demitasse.ir.ops import Window, window_places
 from demitasse.ir.value import Op
@@ -42,11 +42,15 @@ class Sliding(Tuned):
 class Gemm(Sliding):
     """An unpadded convolution of any rank, as an implicit matrix product; without windows, a plain one.
 
-    Weights: (groups, panels, window positions * channels, panel width).
+    Weights: (groups, panels, window positions * channels, panel width). If it is `sparse`, a tile skips each term that
+    is zero in all its rows. If it is `planar`, the input is row-major, and the weights have channels before positions.
     """
 
     groups: int
     tile: Tile
+    _: KW_ONLY
+    sparse: bool = False
+    planar: bool = False
 
     @property
     def is_pointwise(self) -> bool:

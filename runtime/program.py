@@ -45,6 +45,8 @@ class Step:
     sizes: tuple[Size, ...]
     block_threads: int = 0  # on a GPU, where each task is a block
     after: tuple[int, ...] = ()  # the earlier steps whose results it reads
+    operations: Size = 0
+    traffic: Size = 0  # bytes
 
 
 @dataclass(frozen=True)

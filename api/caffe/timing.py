@@ -1,10 +1,11 @@
-"""Timing a net's passes, whole and by layer."""
+"""Timing a net's passes, whole, by layer and by kernel."""
 
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 
 from demitasse.caffe.engine import Engine
+from demitasse.caffe.profile import KernelTime, time_kernels
 from demitasse.compiler.training import Training
 from demitasse.protos.schema import message_class
 
@@ -15,6 +16,7 @@ class Timing:
 
     whole: float
     layers: defaultdict[str, float]
+    kernels: list[KernelTime]  # none for a net with Python layers
 
 
 def time_passes(engine: Engine, count: int, backward: bool) -> Timing:
@@ -45,10 +47,7 @@ def time_passes(engine: Engine, count: int, backward: bool) -> Timing:
     run(1)
     layers.clear()
     whole = run(count)
-    for session in engine.sessions(program):
-        session.executor.step_seconds = seconds = [0.0] * len(session.plan.main.steps)
-        run(count)
-        session.executor.step_seconds = None
-        for step, total in zip(session.plan.main.steps, seconds, strict=True):
-            layers[step.layers[0] if step.layers else ""] += total / count
-    return Timing(whole, layers)
+    kernels = [row for session in engine.sessions(program) for row in time_kernels(session, lambda: run(1), count)]
+    for kernel in kernels:
+        layers[kernel.layers[0] if kernel.layers else ""] += kernel.seconds
+    return Timing(whole, layers, kernels)

@@ -2,9 +2,14 @@
 
 examples:
   demitasse time -model train_val.prototxt -iterations 20
+  demitasse time -model deploy.prototxt -weights net.caffemodel -phase TEST
 
 The totals are of the fused programs that training runs. A kernel that does several layers' work counts towards the
 first of them, and a layer's backward time is what it adds to its forward time.
+
+After Caffe's log comes a table of the kernels, on standard output: those of the forward pass if the net has nothing to
+learn from or the phase is TEST, and else those of both passes. "% of roof" compares each with this machine's measured
+arithmetic and bandwidth. Zeros that a kernel skips count as work done, so it can pass 100.
 """
 
 import argparse
@@ -19,6 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    from demitasse.caffe.profile import profile_table
+    from demitasse.caffe.roofline import measure_roofline
     from demitasse.caffe.timing import time_passes
     from demitasse.runtime.log import log
 
@@ -37,3 +44,10 @@ def execute(arguments: argparse.Namespace) -> None:
     log.info(f"Average Forward-Backward: {1e3 * both.whole:g} ms.")
     log.info(f"Total Time: {1e3 * both.whole * count:g} ms.")
     log.info("*** Benchmark ends ***")
+
+    options, learns = net._engine.compiler.options, arguments.phase == "TRAIN" and any(net._store.loss_weights.values())
+    roofline = None if options.target.is_gpu else measure_roofline(options.target, options.threads)
+    if roofline:
+        fastest, slowest = (roofline.bandwidths[end] / 1e9 for end in (0, -1))
+        print(f"Roof: {roofline.operations / 1e9:.0f} GFLOP/s; from {fastest:.0f} down to {slowest:.0f} GB/s")
+    print(profile_table((both if learns else forward).kernels, roofline))

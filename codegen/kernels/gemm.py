@@ -5,10 +5,11 @@ from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
 from demitasse.ir.layout import axis_order, coalesce
 from demitasse.ir.tuned import DEPTH_STEP
-from demitasse.support.sizes import Size, ceil_div, hint, minimum, product, round_up
+from demitasse.support.sizes import Size, ceil_div, hint, maximum, minimum, product, round_up
 
 _MOST_ROWS = 256  # in one task, whose row addresses are on the stack
 _PANEL_RATIO = 4  # weights per input above which threads split the weights: pixels are dearer to pass between cores
+_MARKED = 64  # terms whose marks share a word
 _SHORT_RUN = 32  # terms that are written out in full rather than looped over
 
 
@@ -30,8 +31,9 @@ def gemm(writer: Writer) -> Launch:
         spatial = list(zip(layout.strides[2:], op.windows, strict=True))
         read = [(*layout.strides[:2], *(stride * window.stride for stride, window in spatial))]
         # Taps that follow each other in memory make one longer run.
-        steps = (*(stride * window.dilation for stride, window in spatial), 1)
-        extents = (*(window.size for window in op.windows), channels)
+        spread = [(window.size, stride * window.dilation) for stride, window in spatial]
+        terms = [(channels, layout.strides[1]), *spread] if op.planar else [*spread, (channels, 1)]
+        extents, steps = zip(*terms, strict=True)
         taps = [(extent, steps[axis]) for extent, axis in coalesce(extents, range(len(extents)), [steps])]
         taps += [(1, 1)] * (not taps or taps[-1][1] != 1)
         arguments.pointer("x", layout)
@@ -52,9 +54,20 @@ def gemm(writer: Writer) -> Launch:
     sweep = 1 if weight_bytes <= target.l2_bytes // 4 else minimum(most_tiles, tiles)
     writer.weights()
     arguments.add(rows=rows, channels=channels, outputs=outputs, panels=panels, panel_floats=depth * width, sweep=sweep)
+    words = depth // run * ceil_div(run, _MARKED)
+    mark_floats = round_up(2 * words * minimum(most_tiles, tiles), LINE_FLOATS) * op.sparse
+    if packs or op.sparse:
+        arguments.scratch(mark_floats + minimum(most_tiles, tiles) * tile.rows * pitch * packs)
     if packs:
-        arguments.scratch(minimum(most_tiles, tiles) * tile.rows * pitch)
-        arguments.add(pitch=pitch, all_channels=x.shape[1])
+        arguments.add(pitch=pitch, all_channels=x.shape[1], mark_floats=mark_floats)
+    unrolled = 0 if op.sparse else run if run <= _SHORT_RUN and run % DEPTH_STEP else run % DEPTH_STEP
+    arguments.add(run=run - unrolled)
+    prefetches = 0
+    if weight_bytes > target.l2_bytes // 4:
+        uses = minimum(sweep, ceil_div(tiles, arguments.sizes["blocks"]))
+        prefetches = writer.prefetches(tile, uses, 2 if op.sparse else DEPTH_STEP)
+    if op.sparse:
+        arguments.add(words=words, prefetch_share=ceil_div(depth * width, maximum(uses, 1)) if prefetches else 0)
     variables = {
         "tile": tile,
         "most_rows": _MOST_ROWS,
@@ -63,12 +76,13 @@ def gemm(writer: Writer) -> Launch:
         "digits": [(f"i{i}", arguments.size(f"n{i}", extent)) for i, (extent, _) in enumerate(runs)],
         "steps": [] if packs else [arguments.size(f"x_s{i}", read[0][axis or 0]) for i, axis in enumerate(axes)],
         "taps": [(arguments.size(f"taps{i}", n), arguments.size(f"tap_s{i}", s)) for i, (n, s) in enumerate(taps)],
-        "looped": 0 if run <= _SHORT_RUN and run % DEPTH_STEP else arguments.size("run", run - run % DEPTH_STEP),
-        "unrolled": run if run <= _SHORT_RUN and run % DEPTH_STEP else run % DEPTH_STEP,
+        "sparse": op.sparse,
+        "looped": run > unrolled,
+        "unrolled": unrolled,
         "flat": len(flat) <= 1,
         "ragged": outputs % width != 0,
         "whole_vectors": outputs % target.lanes == 0,
         "in_registers": outputs % target.lanes == 0 and not sink.has_long_functions,
-        "prefetches": 0 if sweep == 1 and weight_bytes <= target.l2_bytes // 4 else writer.prefetches(tile, sweep),
+        "prefetches": prefetches,
     }
-    return Launch("gemm", f"{'direct' if op.windows else 'matmul'} {tile}", tasks, variables)
+    return Launch("gemm", f"{'sparse ' * op.sparse}{'direct' if op.windows else 'matmul'} {tile}", tasks, variables)

@@ -87,9 +87,9 @@ class Writer:
         self.arguments.add(tiles=tiles, blocks=blocks, all_panels=panels, parts=parts)
         return blocks * parts
 
-    def prefetches(self, tile: Tile, uses: Size) -> int:
-        """Lines for a register tile to prefetch per step, so that `uses` tiles on one panel bring in the next."""
-        floats = DEPTH_STEP * tile.vectors * self.target.lanes
+    def prefetches(self, tile: Tile, uses: Size, terms: int = DEPTH_STEP) -> int:
+        """Lines for a tile to prefetch per step of `terms`, so that `uses` tiles on one panel bring in the next."""
+        floats = terms * tile.vectors * self.target.lanes
         lines = -(-floats // (LINE_FLOATS * min(max(hint(uses), 1), 4)))
         self.arguments.add(prefetch_step=minimum(ceil_div(floats, maximum(uses, 1)), lines * LINE_FLOATS))
         return lines

@@ -7,14 +7,17 @@ from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.compiler.passes import costs, decompose, packing
 from demitasse.compiler.passes.pooling import halves
 from demitasse.compiler.passes.static import Static
+from demitasse.compiler.passes.zeros import has_many_zeros
 from demitasse.ir import build, ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
-from demitasse.ir.value import Value
+from demitasse.ir.value import Map, Value
 from demitasse.support.sizes import Expr, hint, hints, product, round_up
 
 _FEW_ROWS = 4  # up to here a product waits on its weights, so skipping some is what counts
 _DEEP = 512  # terms for each thread, beside which adding up the threads' sums costs little
 _MOST_SUMS = 4096
+_FEW_PLANES = 8
+_LEAST_SPARSE = 32  # channels: with fewer, finding the zeros costs what skipping them saves
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
 
 
@@ -25,6 +28,13 @@ def expected_shape(value: Value) -> tuple[int, ...]:
 
 def _suits_winograd(windows: tuple[ops.Window, ...]) -> bool:
     return len(windows) == 2 and all(window.stride == window.dilation == 1 for window in windows)
+
+
+def _is_given(x: Value) -> bool:
+    """Whether it is a row-major array from outside, perhaps padded, scaled or shifted."""
+    while isinstance(x.op, ops.Concat | Map):
+        x = x.inputs[0] if isinstance(x.op, Map) else max(x.inputs, key=lambda part: hint(part.count))
+    return isinstance(x.op, ops.Source)
 
 
 def _added(sums: Value, parts: int) -> Value:
@@ -148,15 +158,26 @@ class _Chooser:
             count = max(min(self.threads, outputs // (8 * LINE_FLOATS)), 1)
             count *= math.ceil(outputs / count / _MOST_SUMS)
             return tuned.Gemv(outputs)(x, packing.panels(filters, 1, hint(round_up(-(-outputs // count), LINE_FLOATS))))
-        tile = costs.direct(self.target, pixels, depth, outputs, groups).tile
+        sparse = self.is_sparse(x, filters)
+        tile = costs.direct(self.target, pixels, depth, outputs, groups, sparse).tile
+        # The few planes of a picture are cheaper to read where they lie than to interleave.
+        planar = bool(windows) and groups == 1 and 1 < hint(x.shape[1]) < _FEW_PLANES and _is_given(x)
+        if planar := planar and windows[-1].size > 1 and windows[-1].dilation == 1:
+            filters = build.reshape(filters, (outputs, depth))
         weights = packing.panels(filters, groups, tile.vectors * self.target.lanes)
-        return tuned.Gemm(windows, outputs, groups, tile)(x, weights)
+        return tuned.Gemm(windows, outputs, groups, tile, sparse=sparse, planar=planar)(x, weights)
+
+    def is_sparse(self, x: Value, filters: Value) -> bool:
+        run, depth = hint(filters.shape[1]), hint(product(filters.shape[1:]))
+        return (self.force or (run >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x)
 
     def direct_cycles(self, conv: Value) -> float:
         assert isinstance(conv.op, ops.Conv)
         outputs, *depths = hints(conv.inputs[1].shape)
         pixels = math.prod(expected_shape(conv)) // outputs
-        return costs.direct(self.target, pixels, math.prod(depths), outputs, conv.op.groups).cycles
+        return costs.direct(
+            self.target, pixels, math.prod(depths), outputs, conv.op.groups, self.is_sparse(*conv.inputs)
+        ).cycles
 
     def winograd(self, conv: Value, pool: int = 1, to_beat: float | None = None) -> Value | None:
         op, (x, filters) = conv.op, conv.inputs

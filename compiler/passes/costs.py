@@ -14,7 +14,7 @@ from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile
 _FMA_LATENCY = 4
 _TILE_OVERHEAD = 25
 _WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
-_CACHE_BYTES_PER_CYCLE = 20  # from the outer caches
+_CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
 _TRANSFORM_CYCLES = 4  # per Winograd point and vector, on the way in or out
 COPY_CYCLES = 1.5  # per element, for a copy that reorders them
 MOST_POINTS = 8  # per axis: beyond this, Winograd's rounding error passes 1e-5 of the largest output
@@ -34,26 +34,37 @@ def _tiles(target: Target) -> Iterator[Tile]:
             yield Tile(rows, vectors)
 
 
+def _live_share(rows: int) -> float:
+    """Of the channels after a ReLU, those that are not zero in any of so many neighbouring pixels."""
+    return 0.56 + 0.1 * math.log(rows)
+
+
 @lru_cache(maxsize=4096)
-def _product(target: Target, rows: int, depth: int, columns: int, count: int, cached: bool = False) -> Choice:
+def _product(
+    target: Target, rows: int, depth: int, columns: int, count: int, cached: bool = False, sparse: bool = False
+) -> Choice:
     """The best tile for `count` matrix products, each with weights of its own."""
 
     def cycles(tile: Tile) -> float:
         width = tile.vectors * target.lanes
         arithmetic, loads = tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 2
-        streaming = 4 * width / _CACHE_BYTES_PER_CYCLE
+        streaming = tile.vectors / _CACHE_VECTORS_PER_CYCLE
         # No bound is ever quite hidden behind another.
         step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16
         panels = count * math.ceil(columns / width)
-        compute = math.ceil(rows / tile.rows) * panels * (depth * step + _TILE_OVERHEAD + 2 * arithmetic)
+        compute = (
+            math.ceil(rows / tile.rows)
+            * panels
+            * (depth * step * (_live_share(tile.rows) if sparse else 1) + _TILE_OVERHEAD + 2 * arithmetic)
+        )
         fetch = 0 if cached else panels * depth * width * 4 / _WEIGHT_BYTES_PER_CYCLE
         return max(compute, fetch) + min(compute, fetch) / 3
 
     return min((Choice(cycles(tile), tile) for tile in _tiles(target)), key=lambda choice: choice.cycles)
 
 
-def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int) -> Choice:
-    return _product(target, pixels, depth, outputs // groups, groups)
+def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool) -> Choice:
+    return _product(target, pixels, depth, outputs // groups, groups, sparse=sparse)
 
 
 def contraction(target: Target, rows: int, depth: int, columns: int, groups: int = 1) -> Choice:

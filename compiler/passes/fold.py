@@ -34,7 +34,7 @@ def fold_constants(graph: Graph) -> Graph:
                 return inner * (first * scale)
             case Value(Map("add"), (Value(ops.Conv() | ops.Deconv() | ops.Matmul()) as inner, shift)):
                 folded = scaled(inner, scale, rewriting) if per_channel(shift) else None
-                return folded and folded + shift * scale
+                return folded and rewriting.redo(inner, folded) + shift * scale
         return None
 
     def rule(value: Value, rewriting: Rewriting) -> Value | None:

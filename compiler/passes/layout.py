@@ -13,6 +13,8 @@ def suits(user: Value, position: int, layout: Layout) -> bool:
     shape = user.inputs[position].shape
     if isinstance(user.op, ops.View):
         return view_layout(user, layout) is not None
+    if isinstance(user.op, tuned.Gemm) and user.op.planar and position == 0:
+        return occupies_memory(layout)
     if isinstance(user.op, tuned.Tuned) and position == 0:
         return has_adjacent_channels(shape, layout) and occupies_memory(layout)
     if isinstance(user.op, tuned.Sliding | tuned.Gemv | ops.Irregular):
@@ -24,7 +26,7 @@ def wants_channels_last(graph: Graph) -> set[Value]:
     """The inputs of tuned operations, and the parts that they are concatenated from."""
     wanted: set[Value] = set()
     for value in reversed(graph):
-        if isinstance(value.op, tuned.Tuned):
+        if isinstance(value.op, tuned.Tuned) and not (isinstance(value.op, tuned.Gemm) and value.op.planar):
             wanted.add(value.inputs[0])
         elif isinstance(value.op, ops.Concat) and value in wanted:
             wanted.update(value.inputs)

@@ -7,9 +7,13 @@ import demitasse
 from helpers import conv, fully_connected, inputs, layer, model, normal, pool, use_target, write
 
 THREE = "kernel_size: 3 pad: 1"
+MOSTLY_ZERO = layer("Power", "x", "b", "power_param { shift: -1.2 }") + layer("ReLU", "b", "a")
 # A part of the algorithm's name, the channels that it reads, and the layers.
 KERNELS = {
-    "pointwise": ("direct", 19, layer("ReLU", "x", "a") + conv("a", "y", 67)),
+    "pointwise": ("direct", 19, layer("AbsVal", "x", "a") + conv("a", "y", 67)),
+    "sparse": ("sparse direct", 149, MOSTLY_ZERO + conv("a", "y", 67)),
+    "sparse taps": ("sparse direct", 70, MOSTLY_ZERO + conv("a", "y", 34, THREE + " stride: 2 group: 2")),
+    "planes": ("direct", 3, conv("x", "y", 20, "kernel_size: 2 pad: 1 stride: 2")),
     "grouped": ("direct", 18, conv("x", "y", 34, "kernel_size: 3 stride: 2 pad: 1 group: 2")),
     "winograd": ("winograd", 17, conv("x", "y", 35, THREE)),
     "winograd pool": (
@@ -57,6 +61,13 @@ def test_products(folder, target, batch, algorithm):
         for rows in (0, 1, 2, 7, 8, 9, 17, 300):
             files.check(each, x=normal(rows, 1043))
         files.check(each, x=-abs(normal(2, 1043)))
+
+
+def test_skipping_zeros_lets_a_nan_through(folder, target):
+    files = model(folder, inputs(x=(1, 80, 4, 4)) + MOSTLY_ZERO + conv("a", "y", 20))
+    x = np.zeros((1, 80, 4, 4), np.float32)
+    x[0, 71, 2, 3] = np.nan
+    assert (np.isnan(files.compile(target=target)(x)["y"]) == np.isnan(x).any(axis=1)).all()
 
 
 FUNCTIONS = {"Exp": np.exp, "Log": np.log, "TanH": np.tanh, "Sigmoid": lambda x: 1 / (1 + np.exp(-x))}

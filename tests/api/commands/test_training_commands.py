@@ -120,8 +120,14 @@ def test_test(command, trained):
     assert float(lines[-3].split()[1]) == pytest.approx(np.mean([float(net.forward()["loss"]) for _ in range(2)]), 1e-5)
 
 
-def test_time(command):
-    lines = command("time -model net.prototxt -iterations 2")
+def test_time(capsys):
+    assert main(["time", "-model", "net.prototxt", "-iterations", "2"]) == 0
+    out, err = capsys.readouterr()
+    roof, header, *kernels, total = out.splitlines()
+    assert roof.startswith("Roof: ") and header.split()[:3] == ["us", "GFLOP/s", "GB/s"]
+    assert any("packed product" in kernel and "score" in kernel for kernel in kernels)
+    assert float(total.split()[0]) == pytest.approx(sum(float(kernel.split()[0]) for kernel in kernels), abs=0.3)
+    lines = messages(err)
     layers = ("data", "hidden", "norm", "drop", "score", "loss")
     expected = [f"{name:>10}\t{way}: % ms." for name in layers for way in ("forward", "backward")]
     expected += [f"Average {what}: % ms." for what in ("Forward pass", "Backward pass", "Forward-Backward")]
