@@ -8,7 +8,7 @@ import atexit
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections import deque
 from importlib import import_module
 from typing import Any
 
@@ -21,6 +21,8 @@ from demitasse.support.errors import Error
 
 _EAGER_SECONDS = 0.05  # a wait that is longer is for a test, a snapshot or the compiler, so it may doze
 _DOZE_SECONDS = 0.001
+# MPI takes scratch memory for each sum under way. A few small ones reuse it: three times as fast as one of 150 MB.
+_PIECE_FLOATS, _MOST_UNDER_WAY = 2**20, 4
 _SMALL_BYTES = 4096  # more than this moves only while the ranks keep asking
 _GRACE_SECONDS = 2  # for the other ranks to fail as this one did, and say so themselves
 _OUTPUT_SECONDS = 0.2  # for the launcher to pass on what was printed, which an abort would drop
@@ -49,7 +51,8 @@ class MpiTeam(Team):
         super().__init__(self._ranks.rank, size)
         self.is_connected, self._process = True, os.getpid()
         self._sums_started = 0
-        self._under_way: list[Any] = []
+        self._pieces: deque[NDArray[Any]] = deque()  # of buckets, waiting their turn
+        self._under_way: deque[Any] = deque()
         self._ended: dict[int, int] = {}  # by rank, the sums that it started
         self._on_gpus: dict[int, Team] = {}
         atexit.register(self._leave)
@@ -59,9 +62,9 @@ class MpiTeam(Team):
         self._sums_started += 1
         return self._ranks.Iallreduce(self._mpi.IN_PLACE, array)
 
-    def _wait(self, requests: Sequence[Any], may_doze: bool) -> None:
+    def _wait(self, request: Any, may_doze: bool) -> None:
         began = time.monotonic()
-        while not self._mpi.Request.Testall(requests):
+        while not request.Test():
             if time.monotonic() - began < _EAGER_SECONDS:
                 os.sched_yield()
                 continue
@@ -73,7 +76,7 @@ class MpiTeam(Team):
             time.sleep(_DOZE_SECONDS * may_doze)
 
     def add_up(self, array: NDArray[Any]) -> None:
-        self._wait([self._start(array)], may_doze=array.nbytes <= _SMALL_BYTES)
+        self._wait(self._start(array), may_doze=array.nbytes <= _SMALL_BYTES)
 
     def carrier(self, gpu: int | None) -> Team:
         if gpu is None:
@@ -83,18 +86,24 @@ class MpiTeam(Team):
         return self._on_gpus[gpu]
 
     def start_sum(self, bucket: Bucket) -> None:
-        self._under_way.append(self._start(bucket.block))
+        self._pieces += (bucket.block[at : at + _PIECE_FLOATS] for at in range(0, bucket.block.size, _PIECE_FLOATS))
 
     def stage(self, bucket: Bucket) -> None:
         for memory in bucket.memories:
             _ = memory.array
 
     def advance_sums(self) -> None:
-        self._mpi.Request.Testall(self._under_way)
+        while True:
+            while self._pieces and len(self._under_way) < _MOST_UNDER_WAY:
+                self._under_way.append(self._start(self._pieces.popleft()))
+            if not (self._under_way and self._under_way[0].Test()):
+                return
+            self._under_way.popleft()
 
     def finish_sums(self) -> None:
-        self._wait(self._under_way, may_doze=False)
-        self._under_way.clear()
+        while self._under_way:
+            self._wait(self._under_way[0], may_doze=False)
+            self.advance_sums()
 
     # Ending
 

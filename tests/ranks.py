@@ -15,7 +15,7 @@ import demitasse
 from demitasse.protos.weights import read_weights
 from helpers import ROOT, assert_close, fully_connected, layer, write
 
-SMALL_BUCKETS = "from demitasse.runtime import buckets; buckets.BUCKET_FLOATS = 8\n"
+SMALL_BUCKETS = "from demitasse.runtime import buckets, mpi; buckets.BUCKET_FLOATS = mpi._PIECE_FLOATS = 8\n"
 COMMAND = "from demitasse.commands.main import main\nif __name__ == '__main__': raise SystemExit(main())\n"
 
 

@@ -85,6 +85,7 @@ class Engine:
         self._exposed: set[Memory] = set()  # viewed now, or at some time since the last pass
         self._as_last_run: dict[Memory, Array] = {}  # inputs and parameters that may have been changed since
         self._update_names: Mapping[str, str] = {}
+        self._stale_diffs: set[str] = set()  # parameters whose diffs are yet to be given their updates
         self._keys = {memory: key for key, memory in store.parameters.items()}
         self._sharers: weakref.WeakSet[Engine] = weakref.WeakSet()
         self._warned_of: set[Memory] = set()  # by a sharer, since the last pass
@@ -153,7 +154,8 @@ class Engine:
     def parameter_diff(self, key: str) -> Memory:
         """After a solver's step it holds the update."""
         arrays, name = self.store.arrays, diff_name(key)
-        if name not in arrays:
+        if name not in arrays or key in self._stale_diffs:
+            self._stale_diffs.discard(key)
             diff = arrays.sized(name, arrays.memories[key].shape)
             if self._update_names.get(key, name) != name:
                 diff.assign(arrays.memories[self._update_names[key]])
@@ -278,12 +280,19 @@ class Engine:
         """What a fast program has been compiled to so far."""
         return list(self._fast[program].sessions) if program in self._fast else []
 
+    def replaced_diffs(self) -> None:
+        """A program has written the learned parameters' diffs anew."""
+        self._stale_diffs.clear()
+
     def updated(self, names: Mapping[str, str]) -> None:
         """A solver has subtracted from each parameter the array of this name."""
         arrays, self._update_names = self.store.arrays.memories, names
         for key, name in names.items():
             if (diff := arrays.get(diff_name(key))) is not None and diff is not arrays[name]:
-                diff.assign(arrays[name])
+                if diff.is_viewed or not self.can_fuse:  # Python layers hold their diffs
+                    diff.assign(arrays[name])
+                else:
+                    self._stale_diffs.add(key)
         if self._last:
             self._last.updates = {key: arrays[name] for key, name in names.items()}
         for memory in self._as_last_run.keys() & self._keys:

@@ -207,6 +207,7 @@ class Solver(SolverLoop):
         overlap = self._peers.interludes if self._peers and unobserved else None
         if p.iter_size == 1 and unobserved:
             if overlap and engine.run(training.gradients, interludes=overlap):
+                engine.replaced_diffs()
                 return self._conclude(engine.store.loss())
             if not overlap and (whole := self._fused_step()) is not None:
                 return whole

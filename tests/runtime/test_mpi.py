@@ -71,7 +71,7 @@ def test_a_script_on_every_rank():
                 solver.request_snapshot()
 
         solver.solve(on_step=on_step)
-        mine = [losses, solver.net.params["hidden"][0].data.tolist()]
+        mine = [losses, *(array.tolist() for b in solver.net.params["hidden"] for array in (b.data, b.diff))]
         assert team.gather(mine) == [mine, mine]
         try:
             solver.restore("missing.solverstate")
