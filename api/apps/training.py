@@ -31,7 +31,7 @@ PLAN = "model.plan"
 class Training:
     iterations: int = 200
     batch: int = 32
-    rate: float | None = None  # Adam's first; by default 0.0001, or 0.001 from scratch
+    rate: float | None = None  # Adam's first; by default 0.0003, or 0.001 from scratch
     size: int | None = None  # another side for the input, if the net ends in global pooling
     freeze: str | None = None  # the last of the layers that stay as they are
     scratch: bool = False  # start from the fillers, not from the model's weights
@@ -94,7 +94,7 @@ class Run:
         return message_class("caffe.SolverParameter")(
             net=os.fspath(self.folder / "train.prototxt"),
             type="Adam",
-            base_lr=training.rate or (1e-3 if training.scratch else 1e-4),
+            base_lr=training.rate or (1e-3 if training.scratch else 3e-4),
             momentum=0.9,
             lr_policy="poly",
             power=1,

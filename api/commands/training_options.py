@@ -17,7 +17,7 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add("--output", "-o", required=True, metavar="FOLDER", help="a new folder, for the model and its plan")
     add("--iterations", type=positive, metavar="N", help="default: 200")
     add("--batch", type=positive, metavar="N", help="default: 32")
-    add("--rate", type=float, help="Adam's first learning rate (default: 0.0001, or 0.001 from scratch)")
+    add("--rate", type=float, help="Adam's first learning rate (default: 0.0003, or 0.001 from scratch)")
     add("--size", type=positive, metavar="SIDE", help="another input size, for a net that ends in global pooling")
     add("--freeze", metavar="LAYER", help="leave the layers up to this one as they are")
     add("--scratch", action="store_true", help="start from random weights")
