@@ -26,13 +26,14 @@ class Marked(NamedTuple):
 
 def read_boxes(path: StrPath, labelled: bool) -> dict[str, Marked]:
     """A CSV file's rows by picture, whose path is relative to that file. A row with no box is a picture of nothing."""
-    reader = csv.DictReader(io.StringIO(read_bytes(path).decode("utf-8-sig", "surrogateescape"), ""), restval="")
+    text = read_bytes(path).decode("utf-8-sig", "surrogateescape")
+    reader = csv.DictReader(io.StringIO(text, ""), restval="", delimiter=max(",;\t", key=text.split("\n", 1)[0].count))
     found: dict[str, list[tuple[list[float], str]]] = {}
     try:
         names = [name.strip().lower() for name in reader.fieldnames or ()]
         reader.fieldnames = names = ["label" if name == "class" and "label" not in names else name for name in names]
         if missing := [name for name in ("filename", *_EDGES, *["label"] * labelled) if name not in names]:
-            raise Error(f"{path}: its first line must name the columns, between commas; it lacks {listed(missing)}")
+            raise Error(f"{path}: its first line must name the columns; it lacks {listed(missing)}")
         for row in reader:
             name, label, *edges = (row.get(column, "").strip() for column in ("filename", "label", *_EDGES))
             if not (name or label or any(edges)):

@@ -44,6 +44,7 @@ def test_boxes_as_a_spreadsheet_saves_them(folder):
     write("a.csv", '\ufeffFilename,width,Class,xmin,ymin,xmax,ymax\r\n"a, b.jpg",9, cat,1,2,3.5,4\r\n,,\r\nc.jpg\r\n')
     found = {name: (boxes.tolist(), labels) for name, (boxes, labels) in read_boxes("a.csv", True).items()}
     assert found == {"a, b.jpg": ([[1, 2, 3.5, 4]], ["cat"]), "c.jpg": ([], [])}
+    assert list(read_boxes(write("a.csv", "filename;xmin;ymin;xmax;ymax\na,b.jpg;1;2;3;4\n"), False)) == ["a,b.jpg"]
     with refused("a.csv:2", "xmin below xmax"):
         read_boxes(write("a.csv", "filename,xmin,ymin,xmax,ymax\na.jpg,5,1,2,3\n"), False)
     with refused('lacks "label"'):
