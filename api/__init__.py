@@ -7,6 +7,8 @@ probabilities = net(data=images)["prob"]
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from demitasse.support.packages import late_attribute
+
 if TYPE_CHECKING:
     from demitasse.caffe.solver import Solver
     from demitasse.compiler.pixels import Pixels
@@ -33,12 +35,7 @@ _MODULES = ("caffe", "dnn", "export", "extend", "models")
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
-    if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return globals()[name]
+    return late_attribute(__name__, _HOMES, _MODULES, name)
 
 
 def __dir__() -> list[str]:

@@ -71,7 +71,7 @@ def compile(
     net = define(read_net(prototxt), phase.upper(), _names(stages), level)
     if outputs:
         net = net.needed_for(_names(outputs))
-    net = _with_data_as_inputs(net, shapes or {}, allow_python)
+    net = with_data_as_inputs(net, shapes or {}, allow_python)
     has_python = any(layer.proto.type == "Python" for layer in net.layers)
     if pixels and (has_python or options.target.is_gpu):
         raise Error(f"{net.path}: pixels can be built in only on the CPU, and only without Python layers")
@@ -83,13 +83,13 @@ def compile(
     inputs = net.input_shapes(shapes or {})
     pixels = pixels_by_input(pixels, inputs)
     compiler = Compiler(net, Parameters(), options, tuple(pixels))
-    origin = _Compiled(compiler, inputs, _names(outputs or net.results), weights, dynamic, pixels)
+    origin = Compiled(compiler, inputs, _names(outputs or net.results), weights, dynamic, pixels)
     if shapes and weights is not None and not options.platform.obstacle(options.gpu):
         origin.bind(origin.shapes)
     return Net(origin, initial_state(origin.weights, compiler.parameters.mutable))
 
 
-def _with_data_as_inputs(net: NetDefinition, given: Container[str], allow_python: bool) -> NetDefinition:
+def with_data_as_inputs(net: NetDefinition, given: Container[str], allow_python: bool) -> NetDefinition:
     """A compiled net is called on its data. A data layer's tops become inputs, of the shapes that it would give."""
     inputs, layers = dict(net.inputs), list(net.layers)
     for position, layer in enumerate(net.layers):
@@ -122,7 +122,7 @@ def _names(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
-class _Compiled:
+class Compiled:
     def __init__(
         self,
         compiler: Compiler,

@@ -135,7 +135,3 @@ class Rewriting:
 
 
 Rule: TypeAlias = Callable[[Value, Rewriting], Value | None]
-
-
-def first_of(*rules: Rule) -> Rule:
-    return lambda value, rewriting: next(filter(None, (rule(value, rewriting) for rule in rules)), None)

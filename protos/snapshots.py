@@ -13,6 +13,7 @@ from demitasse.protos.schema import message_class
 from demitasse.protos.weights import Array, StoredBlob, decode, packed_blob, stored_blob
 from demitasse.support.errors import Error
 from demitasse.support.files import StrPath, read_bytes, replacing
+from demitasse.support.packages import format_library
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,7 @@ def _write_binary(file: BinaryIO, state: SolverState) -> None:
 
 
 def _write_hdf5(file: BinaryIO, state: SolverState) -> None:
-    import h5py
-
+    h5py = format_library("h5py")
     learned_net = os.fsencode(state.learned_net)
     with h5py.File(file, "w") as root:
         root["iter"], root["current_step"] = (np.array([n], np.int32) for n in (state.iteration, state.current_step))
@@ -70,8 +70,7 @@ def read_solver_state(path: StrPath) -> SolverState:
 
 
 def _read_hdf5(data: bytes, path: StrPath) -> SolverState:
-    import h5py
-
+    h5py = format_library("h5py")
     try:
         with h5py.File(io.BytesIO(data)) as root:
             history: list[Array] = [np.asarray(root[f"history/{i}"], np.float32) for i in range(len(root["history"]))]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from demitasse.protos.schema import Message, message_class
 from demitasse.support.errors import Error, quoted
 from demitasse.support.files import StrPath, read_bytes, replacing
+from demitasse.support.packages import format_library
 from demitasse.support.sizes import shape_text
 
 Array: TypeAlias = NDArray[np.float32]
@@ -86,8 +87,7 @@ def stored_blob(blob: Message, place: str) -> StoredBlob:
 
 
 def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
-    import h5py
-
+    h5py = format_library("h5py")
     layers: StoredLayers = []
 
     def visit(name: str, node: Any) -> None:
@@ -131,8 +131,7 @@ def write_weights(
 def write_hdf5_weights(
     path: StrPath, layers: Mapping[str, Sequence[Array]], diffs: Mapping[str, Sequence[Array]] | None = None
 ) -> None:
-    import h5py
-
+    h5py = format_library("h5py")
     with replacing(path) as raw, h5py.File(raw, "w") as file:
         for group, contents in {"data": layers, **({"diff": diffs} if diffs else {})}.items():
             root = file.create_group(group)

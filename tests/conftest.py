@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -17,6 +18,12 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
         folder = os.environ["DEMITASSE_CACHE"] = tempfile.mkdtemp(prefix="demitasse-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_runtest_setup(item):
+    for program in (program for mark in item.iter_markers("needs") for program in mark.args):
+        if not (shutil.which(program) or find_spec(program)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}")
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,7 @@ from demitasse.protos.datum import encode_datum
 from demitasse.runtime.data.databases import new_database
 from demitasse.support.errors import Error, listed, quoted
 from demitasse.support.files import StrPath, replacing
+from demitasse.support.packages import format_library
 
 _Writer = Callable[[Features], None]
 _HDF5 = (".h5", ".hdf5")
@@ -45,8 +46,7 @@ def _npy(path: str, blob: str) -> Iterator[_Writer]:
 
 @contextmanager
 def _hdf5(path: str) -> Iterator[_Writer]:
-    import h5py
-
+    h5py = format_library("h5py")
     with replacing(path) as raw, h5py.File(raw, "w") as file:
 
         def write(batch: Features) -> None:

@@ -1,7 +1,8 @@
 """pycaffe's interface: `from demitasse import caffe`."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from demitasse.support.packages import late_attribute
 
 if TYPE_CHECKING:
     from demitasse.caffe.alias import install as install
@@ -28,14 +29,14 @@ if TYPE_CHECKING:
     from demitasse.caffe.settings import set_mode_cpu as set_mode_cpu
     from demitasse.caffe.settings import set_mode_gpu as set_mode_gpu
     from demitasse.caffe.settings import set_random_seed as set_random_seed
-    from demitasse.caffe.solver import AdaDeltaSolver as AdaDeltaSolver
-    from demitasse.caffe.solver import AdaGradSolver as AdaGradSolver
-    from demitasse.caffe.solver import AdamSolver as AdamSolver
-    from demitasse.caffe.solver import NesterovSolver as NesterovSolver
-    from demitasse.caffe.solver import RMSPropSolver as RMSPropSolver
-    from demitasse.caffe.solver import SGDSolver as SGDSolver
     from demitasse.caffe.solver import Solver as Solver
-    from demitasse.caffe.solver import get_solver as get_solver
+    from demitasse.caffe.solver_classes import AdaDeltaSolver as AdaDeltaSolver
+    from demitasse.caffe.solver_classes import AdaGradSolver as AdaGradSolver
+    from demitasse.caffe.solver_classes import AdamSolver as AdamSolver
+    from demitasse.caffe.solver_classes import NesterovSolver as NesterovSolver
+    from demitasse.caffe.solver_classes import RMSPropSolver as RMSPropSolver
+    from demitasse.caffe.solver_classes import SGDSolver as SGDSolver
+    from demitasse.caffe.solver_classes import get_solver as get_solver
     from demitasse.caffe.utilities import Timer as Timer
     from demitasse.caffe.utilities import init_log as init_log
     from demitasse.caffe.utilities import log as log
@@ -61,14 +62,14 @@ _EXPORTS = {
     "net": ["TEST", "TRAIN", "Net"],
     "net_spec": ["NetSpec", "layers", "params", "to_proto"],
     "settings": ["layer_type_list", "set_device", "set_mode_cpu", "set_mode_gpu", "set_random_seed"],
-    "solver": [
+    "solver": ["Solver"],
+    "solver_classes": [
         "AdaDeltaSolver",
         "AdaGradSolver",
         "AdamSolver",
         "NesterovSolver",
         "RMSPropSolver",
         "SGDSolver",
-        "Solver",
         "get_solver",
     ],
     "utilities": ["Timer", "init_log", "log"],
@@ -80,12 +81,7 @@ __all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return globals()[name]
+    return late_attribute(__name__, _HOMES, _MODULES, name)
 
 
 def __dir__() -> list[str]:

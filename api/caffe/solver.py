@@ -1,4 +1,4 @@
-"""The solver: `demitasse.Solver`, and pycaffe's classes."""
+"""`demitasse.Solver`."""
 
 import math
 import os
@@ -17,6 +17,7 @@ from demitasse.caffe.peers import Peers
 from demitasse.caffe.settings import current_device, new_generator
 from demitasse.caffe.stages import run_into
 from demitasse.caffe.store import Store
+from demitasse.caffe.training_plan import training_plan
 from demitasse.compiler.options import choose_options
 from demitasse.compiler.solver_settings import check_settings, snapshot_prefix, solver_nets
 from demitasse.compiler.solvers import SOLVER_TYPES
@@ -28,6 +29,7 @@ from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.snapshots import SolverState, read_solver_state, writing_solver_state
 from demitasse.protos.text import read_solver
 from demitasse.protos.weights import StoredBlob, read_weights
+from demitasse.report import MemoryPlan
 from demitasse.runtime.executor import IndexFault
 from demitasse.runtime.gpu import existing_gpu, gpu_count
 from demitasse.runtime.launch import current_team
@@ -38,6 +40,7 @@ from demitasse.runtime.solver_loop import Progress, Scores, SolverLoop
 from demitasse.runtime.team import Team
 from demitasse.support.errors import Error, listed, quoted
 from demitasse.support.files import StrPath
+from demitasse.support.packages import format_library
 from demitasse.support.sizes import shape_text
 
 Batch = Mapping[str, ArrayLike]
@@ -74,6 +77,8 @@ class Solver(SolverLoop):
         p.train_state.MergeFrom(type(p.train_state)(level=level, stage=stages))
         check_settings(p, path)
         self._prefix = snapshot_prefix(p, path)
+        if enum_name(p, "snapshot_format") == "HDF5":
+            format_library("h5py")  # missed now, and not after hours of training
         team = current_team()
         if p.snapshot:
             team.lead(self._check_prefix)
@@ -187,6 +192,12 @@ class Solver(SolverLoop):
     @property
     def lr(self) -> float:
         return learning_rate(self.param, self.iter, self._current_step)
+
+    @property
+    def memory(self) -> MemoryPlan:
+        """The kernels and the memory plan of a step, at the shapes that the data has now."""
+        shapes = {name: self.net.blobs[name].shape for name in self._training.net.fed}
+        return training_plan(self._training, shapes, self._engine.compiler.options)[1]
 
     def _take_batches(self) -> bool:
         if self._batches is not None:
@@ -371,37 +382,3 @@ def _feed(net: Net, batch: Batch) -> None:
 
 def scores_of(net: Net) -> Scores:
     return Scores({name: net._store.blobs[name].array for name in net.outputs}, net._store.loss_weights)
-
-
-class _PycaffeSolver(Solver):
-    """As in pycaffe, `set_mode_gpu` chooses the device and the file does not."""
-
-    _follows_mode = True
-
-
-def get_solver(solver_file: StrPath) -> Solver:
-    return _PycaffeSolver(solver_file)
-
-
-class SGDSolver(_PycaffeSolver):
-    _type = "SGD"
-
-
-class NesterovSolver(_PycaffeSolver):
-    _type = "Nesterov"
-
-
-class AdaGradSolver(_PycaffeSolver):
-    _type = "AdaGrad"
-
-
-class RMSPropSolver(_PycaffeSolver):
-    _type = "RMSProp"
-
-
-class AdaDeltaSolver(_PycaffeSolver):
-    _type = "AdaDelta"
-
-
-class AdamSolver(_PycaffeSolver):
-    _type = "Adam"

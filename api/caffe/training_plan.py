@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.layers import LAYER_TYPES
@@ -15,9 +14,6 @@ from demitasse.report import MemoryPlan, memory_plan
 from demitasse.runtime.plan import Plan
 from demitasse.support.errors import Error
 from demitasse.support.sizes import hint
-
-if TYPE_CHECKING:
-    from demitasse.caffe.solver import Solver
 
 
 def _caffe_diff_bytes(training: Training, lowered: Lowered) -> int:
@@ -60,10 +56,3 @@ def training_plan(
         unplanned_bytes=memory.unplanned_bytes + _caffe_diff_bytes(training, lowered),
         state_bytes=4 * sum(state.values()),
     )
-
-
-def solver_memory(solver: "Solver") -> MemoryPlan:
-    """The kernels and the memory of the solver's step, at the shapes that its data has now."""
-    training = solver._training
-    shapes = {name: solver.net.blobs[name].shape for name in training.net.fed}
-    return training_plan(training, shapes, solver._engine.compiler.options)[1]

@@ -81,7 +81,7 @@ def _of_solver(arguments: argparse.Namespace) -> Planner:
     from demitasse.compiler.parameters import Parameters
     from demitasse.compiler.solver_settings import check_settings, solver_nets
     from demitasse.compiler.training import Training
-    from demitasse.compiling import _with_data_as_inputs
+    from demitasse.compiling import with_data_as_inputs
     from demitasse.protos.text import read_solver
 
     if arguments.outputs or arguments.dynamic:
@@ -90,7 +90,7 @@ def _of_solver(arguments: argparse.Namespace) -> Planner:
     settings.train_state.MergeFrom(type(settings.train_state)(level=arguments.level, stage=arguments.stage))
     check_settings(settings, arguments.net)
     options = choose_options(arguments.target, arguments.threads, arguments.device, arguments.precision)
-    net = with_splits(_with_data_as_inputs(solver_nets(settings, arguments.net)[0], given, arguments.allow_python))
+    net = with_splits(with_data_as_inputs(solver_nets(settings, arguments.net)[0], given, arguments.allow_python))
     for layer in net.layers:
         if layer.proto.type == "Python" and not layer.bottoms:
             raise Error(f"{layer.place}: give the shape of each of its tops with --shape")

@@ -1,36 +1,11 @@
 """Each layer type as one function from values to values. Importing a module registers its types."""
 
-from demitasse.compiler.layers import (
-    arithmetic,
-    convolution,
-    detection,
-    hosts,
-    losses,
-    neurons,
-    normalization,
-    pooling,
-    recurrent,
-    regions,
-    resizing,
-    selection,
-    shapes,
-)
+import pkgutil
+from importlib import import_module
+
 from demitasse.compiler.layers.registry import LAYER_TYPES, unknown_type
 
-__all__ = [
-    "LAYER_TYPES",
-    "arithmetic",
-    "convolution",
-    "detection",
-    "hosts",
-    "losses",
-    "neurons",
-    "normalization",
-    "pooling",
-    "recurrent",
-    "regions",
-    "resizing",
-    "selection",
-    "shapes",
-    "unknown_type",
-]
+__all__ = ["LAYER_TYPES", "unknown_type"]
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

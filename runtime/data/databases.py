@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from demitasse.runtime.launch import rank_count
 from demitasse.support.errors import Error, quoted
 from demitasse.support.files import StrPath
+from demitasse.support.packages import format_library
 
 _COMMIT_BYTES = 32 << 20
 _ITEMS_AT_ONCE = 64
@@ -111,10 +112,7 @@ class _LevelDb(_Backend):
     name, marker, lasting = "LevelDB", "CURRENT", "."
 
     def __init__(self, path: str, new: bool) -> None:
-        try:
-            import plyvel
-        except ImportError:
-            raise Error("LevelDB needs the package plyvel (or plyvel-ci), which is not installed") from None
+        plyvel = format_library("plyvel")
         self.failure = plyvel.Error
         try:
             if not new and rank_count() > 1:

@@ -15,6 +15,7 @@ from demitasse.runtime.data.source import Batch, Loader, Position, Shape, layer_
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error, listed, quoted
 from demitasse.support.files import reading, replacing
+from demitasse.support.packages import format_library
 from demitasse.support.sizes import shape_text
 
 _FAILURES = (OSError, KeyError, ValueError, RuntimeError)  # what h5py raises
@@ -44,8 +45,7 @@ class HDF5Loader(Loader):
 
     @contextmanager
     def _datasets(self, path: str) -> Iterator[list[Any]]:
-        import h5py
-
+        h5py = format_library("h5py")
         with reading(path), naming(path, *_FAILURES), h5py.File(path, "r") as file:
             for name in self._names:
                 if not isinstance(file.get(name), h5py.Dataset):
@@ -130,8 +130,7 @@ class HDF5Sink:
                 raise Error(f"{self._path}: cannot write it: its folder is missing or read-only")
 
     def write(self, arrays: list[Array]) -> None:
-        import h5py
-
+        h5py = format_library("h5py")
         arrays = [array.reshape(array.shape + (1,) * (4 - array.ndim)) for array in arrays]
         shapes = [array.shape[1:] for array in arrays]
         with naming(self._place):

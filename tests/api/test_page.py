@@ -4,20 +4,21 @@ import json
 import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import demitasse
 from demitasse import models
 from demitasse.commands.main import main
 from helpers import SMALL_NET, conv, inputs, layer, write
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+pytestmark = pytest.mark.needs("chromium")
 
 BOXES = "nodes => nodes.map(node => node.getBoundingClientRect().toJSON())"
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+    with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=shutil.which("chromium"))
 
 

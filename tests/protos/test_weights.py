@@ -2,7 +2,6 @@
 
 import gzip
 
-import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -55,6 +54,7 @@ def test_binary_forms(folder, form):
 
 
 def test_hdf5_with_slashes_in_a_name(folder):
+    h5py = pytest.importorskip("h5py")
     with h5py.File("net.h5", "w") as file:
         file["data/block/fc/0"] = VALUES.astype(np.float64)
     data = (folder / "net.h5").read_bytes()
@@ -111,6 +111,10 @@ def test_written_files(folder):
     definition = message_class("caffe.LayerParameter")(name="fc")
     write_weights("net.caffemodel", "net", [(definition, [np.asfortranarray(VALUES)])])
     assert (folder / "net.caffemodel").read_bytes() == field(1, b"net") + current(FLOATS + SHAPE)
+
+
+def test_written_hdf5(folder):
+    h5py = pytest.importorskip("h5py")
     write_hdf5_weights("net.h5", {"block/fc": [VALUES]})
     with h5py.File("net.h5") as file:
         assert_array_equal(file["data/block/fc/0"], VALUES)

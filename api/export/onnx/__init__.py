@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from demitasse.compiling import _Compiled
+from demitasse.compiling import Compiled
 from demitasse.export.onnx.check import check_model
 from demitasse.export.onnx.free_axes import lower_with_free_axes
 from demitasse.net import Net
@@ -18,7 +18,7 @@ def to_onnx(net: Net, path: StrPath, *, check: bool = True) -> float | None:
     Returns their largest difference, as a fraction of an output's largest value, or None if they were not compared.
     """
     origin = net._origin
-    if not isinstance(origin, _Compiled):
+    if not isinstance(origin, Compiled):
         raise Error(f"{origin.path}: only a net compiled from a prototxt, and with no Python layer, can be exported")
     if not origin.has_weights:
         raise Error(f"{origin.path}: an ONNX model holds its weights; give them with --weights (weights=)")

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import h5py
 import lmdb
 import numpy as np
 import pytest
@@ -33,6 +32,7 @@ def test_npy(command, pictures):
 
 
 def test_hdf5_past_an_unreadable_file(command, pictures):
+    h5py = pytest.importorskip("h5py")
     write(NAMES[3], "")
     assert NAMES[3] in command("features all --model colours --blobs mean,score -o out.h5", status=1).err
     kept = np.delete(np.arange(len(BGR)), 3)

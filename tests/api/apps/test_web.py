@@ -85,14 +85,13 @@ def test_concurrent_requests_get_their_own_answers(colours):
     np.testing.assert_allclose(found, powers / powers.sum(axis=1, keepdims=True), 1e-4)
 
 
+@pytest.mark.needs("chromium")
 def test_in_a_phone_sized_browser(folder, resnet18, photos):
     from playwright.sync_api import expect, sync_playwright
 
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
     photos["espresso"].save("photo.jpg")
     with serving("timm/resnet18.a1_in1k") as address, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page, complaints = browser.new_page(viewport={"width": 360, "height": 740}, is_mobile=True), []
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(address)

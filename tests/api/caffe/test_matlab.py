@@ -1,7 +1,6 @@
 """The +caffe package in Octave, against the float64 evaluator and NumPy."""
 
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -14,7 +13,7 @@ from demitasse import caffe
 from demitasse.commands.main import main
 from helpers import SMALL_NET, assert_close, fully_connected, inputs, layer, model, normal, write
 
-pytestmark = pytest.mark.skipif(not shutil.which("octave-cli"), reason="needs Octave")
+pytestmark = pytest.mark.needs("octave-cli")
 
 # Arrays cross as raw floats, so Octave's column-major W x H x C x N is checked against NumPy's N x C x H x W.
 PRELUDE = """

@@ -202,7 +202,7 @@ def test_shared_parameters_are_one_memory(folder):
     assert net.forward(x=np.ones((1, 2)))["y"].tolist() == [[4, 9]]
 
 
-@pytest.mark.parametrize("save", ["save", "save_hdf5"])
+@pytest.mark.parametrize("save", ["save", pytest.param("save_hdf5", marks=pytest.mark.needs("h5py"))])
 def test_save_and_copy_from(net, files, weights, save):
     net.params["b"][1].data[...] = weights["b"][1][...] = 0.5
     getattr(net, save)("saved")

@@ -238,7 +238,9 @@ def test_bad_settings(linear, settings, part):
 # Snapshots
 
 
-@pytest.mark.parametrize(("form", "suffix"), [("BINARYPROTO", ""), ("HDF5", ".h5")])
+@pytest.mark.parametrize(
+    ("form", "suffix"), [("BINARYPROTO", ""), pytest.param("HDF5", ".h5", marks=pytest.mark.needs("h5py"))]
+)
 @pytest.mark.parametrize("kind", ["SGD", "Adam"])
 def test_a_resumed_run_has_the_unbroken_runs_bits(small, form, suffix, kind):
     policy = {"lr_policy": '"multistep"', "stepvalue": [2, 9], "gamma": 0.5, "test_iter": 2, "test_interval": 3}
@@ -270,7 +272,7 @@ def test_a_state_that_does_not_fit_changes_nothing(small):
     assert_close(weights_of(solver.net), before, 0)
 
 
-@pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
+@pytest.mark.parametrize("form", ["BINARYPROTO", pytest.param("HDF5", marks=pytest.mark.needs("h5py"))])
 @pytest.mark.parametrize("failing", [0, 1])
 def test_a_full_disk_damages_no_snapshot(small, folder, monkeypatch, form, failing):
     path = write_solver(max_iter=2, snapshot_format=form)

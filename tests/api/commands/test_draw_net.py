@@ -1,5 +1,4 @@
 import re
-import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -18,7 +17,7 @@ def test_edges_follow_in_place_layers_and_the_phase(folder):
     assert "noisy" not in text and "rankdir=TB" in text and r"MAX Pooling\nkernel 2, stride 2" in text
 
 
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+@pytest.mark.needs("dot")
 def test_names_stay_text(folder):
     write("net.prototxt", inputs(x=[1]) + layer("ReLU", name=r"a\"]; <b> &lt; \\N"))
     assert main(["draw_net", "net.prototxt", "net.svg"]) == 0

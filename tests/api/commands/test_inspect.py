@@ -7,7 +7,6 @@ import re
 import pytest
 
 import demitasse
-from demitasse.caffe.training_plan import solver_memory
 from demitasse.commands.fitting import byte_count, largest_batch
 from demitasse.commands.main import main
 from helpers import SMALL_NET, fully_connected, inputs, layer, memory_faults, normal, python, write
@@ -152,7 +151,7 @@ def test_it_is_the_plan_that_the_solver_runs(inspect, monkeypatch):
     assert [(step.algorithm, list(step.layers)) for step in built[-1].main.steps] == [
         (step["algorithm"], step["layers"]) for step in shown["kernels"]
     ]
-    assert solver_memory(solver).as_dict() == shown
+    assert solver.memory.as_dict() == shown
 
 
 def test_shapes_stand_in_for_a_missing_database(inspect):

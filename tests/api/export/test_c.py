@@ -7,7 +7,6 @@ import ctypes
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -26,9 +25,10 @@ from demitasse.export.c.sources import CPUID
 from demitasse.runtime import machine
 from helpers import Model, assert_close, conv, inputs, layer, model, normal, refused, write
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not all(map(shutil.which, ("make", "gcc", "g++"))), reason="needs Linux, make and GCC"
-)
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"),
+    pytest.mark.needs("make", "gcc", "g++"),
+]
 on_x86 = pytest.mark.skipif(machine.architecture() != "x86_64", reason="needs x86-64")
 
 SANITIZE = ["-fsanitize=address", "-O1"]
@@ -51,10 +51,6 @@ SSD = (
         "detection_output_param { num_classes: 3 code_type: CENTER_SIZE confidence_threshold: 1.5 keep_top_k: 40 }",
     )
 )
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
 
 
 def call(*words, status=0):
@@ -235,7 +231,7 @@ def test_names_stay_text(folder):
     check(files, "library/main", x=normal(2, 3))
 
 
-@needs("cmake")
+@pytest.mark.needs("cmake")
 def test_cmake(folder):
     files = model(folder, TINY)
     to_c(files.compile(threads=2), "tiny", name="tiny")
@@ -280,7 +276,7 @@ def test_the_library_can_test_for_every_feature():
 
 
 @on_x86
-@needs("qemu-x86_64")
+@pytest.mark.needs("qemu-x86_64")
 def test_an_older_processor_gets_an_error_code(folder):
     files = model(folder, TINY)
     to_c(files.compile(target="x86-64-v3"), "library")
@@ -289,7 +285,7 @@ def test_an_older_processor_gets_an_error_code(folder):
     assert "lacks instructions" in call("qemu-x86_64", "-cpu", "Nehalem", program, "in0.raw", "out.raw", status=1)
 
 
-@needs("qemu-aarch64")
+@pytest.mark.needs("qemu-aarch64")
 def test_lenet_on_aarch64(lenet, folder):
     to_c(lenet.files.compile(target="aarch64-linux", threads=2), "library")
     call("make", "-C", "library", f"ZIG={shlex.join(ZIG)}")

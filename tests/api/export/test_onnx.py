@@ -8,7 +8,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from random_nets import other_shapes, random_net
 
@@ -31,6 +30,8 @@ from helpers import (
     pool,
     refused,
 )
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 FORMULAS = runpy.run_path(str(ROOT / "tests/compiler/layers/test_formulas.py"))["CASES"]
 SEEDS = range(*map(int, os.environ.get("RANDOM_NETS", "0:40").split(":")))

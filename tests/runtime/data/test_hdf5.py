@@ -1,11 +1,12 @@
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
 from demitasse import Error
 from demitasse.runtime.data.hdf5 import HDF5Sink
+
+h5py = pytest.importorskip("h5py")
 
 SETTINGS = 'hdf5_data_param { source: "list" batch_size: 4 %s }'
 

@@ -8,7 +8,6 @@ import sys
 import threading
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -31,6 +30,7 @@ LAYERS = [
 
 @pytest.fixture
 def files(write_database):
+    h5py = pytest.importorskip("h5py")
     images = np.random.default_rng(0).integers(0, 256, (7, 3, 6, 6), np.uint8)
     write_database(images)
     for index, image in enumerate(images):
