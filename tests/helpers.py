@@ -123,7 +123,7 @@ def model(folder, text, seed=0):
     generator, weights = np.random.default_rng(seed), {}
     for slots in lowered(prototxt)[1].slots:
         arrays = [generator.standard_normal(shape) / np.sqrt(np.prod(shape[1:])) for shape in slots.shapes]
-        if kinds[slots.layer] == "BatchNorm":
+        if kinds[slots.layer] in ("BatchNorm", "BN"):
             arrays[1:] = (abs(array) + 0.5 for array in arrays[1:])
         weights[slots.layer] = [np.asarray(array, np.float32) for array in arrays]
     return Model(prototxt, write(folder / "net.caffemodel", caffemodel(weights)), weights)

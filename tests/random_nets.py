@@ -6,8 +6,8 @@ import random
 import demitasse
 from helpers import conv, fully_connected, inputs, layer, lowered, pool, write
 
-_CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 47, 48, 49, 64, 65, 97, 256)
-_EXTENTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 14, 16, 17, 19, 23, 24, 25, 33)
+CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 47, 48, 49, 64, 65, 97, 256)
+EXTENTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 14, 16, 17, 19, 23, 24, 25, 33)
 _MOST_ELEMENTS = 60_000  # in a blob, so that the evaluator stays quick
 _NEURONS = (
     ("ReLU", ""),
@@ -26,13 +26,13 @@ _NEURONS = (
 )
 
 
-class _Builder:
+class Builder:
     """Each step returns the text of layers that make `top` from `x`. A net that the compiler refuses is drawn again."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.pick = lambda *choices: self.random.choice(choices)
-        self.shapes = {}
+        self.shapes, self.neuron_types = {}, _NEURONS
 
     def window(self, rank, sizes, strides):
         """Usually the same on every axis, as in real nets."""
@@ -44,7 +44,7 @@ class _Builder:
         channels, rank = self.shapes[x][1], len(self.shapes[x]) - 2
         kernels, pads, strides = self.window(rank, (1, 1, 2, 3, 3, 3, 4, 5, 7, 9), (1, 1, 1, 1, 2, 2, 3))
         group = self.pick(1, 1, 1, channels, *[n for n in (2, 3) if channels % n == 0])
-        outputs = group * (self.pick(1, 1, 1, 2) if group == channels > 1 else self.pick(*_CHANNELS[:-1]))
+        outputs = group * (self.pick(1, 1, 1, 2) if group == channels > 1 else self.pick(*CHANNELS[:-1]))
         settings = f"kernel_size: {kernels} pad: {pads} stride: {strides} group: {group} "
         settings += f"dilation: {self.pick(1, 1, 1, 1, 2)} bias_term: {self.pick('true', 'true', 'false')}"
         return conv(x, top, outputs, settings, kind)
@@ -63,14 +63,14 @@ class _Builder:
     def neurons(self, x, top):
         text = ""
         for index in range(self.pick(1, 1, 2, 3)):
-            kind, settings = self.pick(*_NEURONS)
+            kind, settings = self.pick(*self.neuron_types)
             text += layer(kind, top if index else x, top, settings, f"{top}_{index}")
         return text
 
     def halving(self, x, top):
         size = self.pick(3, 3, 5)
         return (
-            conv(x, f"{top}a", self.pick(*_CHANNELS), f"kernel_size: {size} pad: {self.pick(0, size // 2)}")
+            conv(x, f"{top}a", self.pick(*CHANNELS), f"kernel_size: {size} pad: {self.pick(0, size // 2)}")
             + self.neurons(f"{top}a", f"{top}b")
             + pool(f"{top}b", top, "pool: MAX kernel_size: 2 stride: 2")
         )
@@ -81,13 +81,13 @@ class _Builder:
             conv(x, f"{top}a", self.shapes[x][1], f"kernel_size: {size} pad: {size // 2}")
             + layer("Eltwise", f"{top}a {x}", f"{top}b")
             + self.neurons(f"{top}b", f"{top}c")
-            + conv(f"{top}c", top, self.pick(*_CHANNELS), f"kernel_size: 1 stride: {stride}")
+            + conv(f"{top}c", top, self.pick(*CHANNELS), f"kernel_size: 1 stride: {stride}")
         )
 
     def branches(self, x, top):
         return (
-            conv(x, f"{top}a", self.pick(*_CHANNELS))
-            + conv(x, f"{top}b", self.pick(*_CHANNELS), "kernel_size: 3 pad: 1")
+            conv(x, f"{top}a", self.pick(*CHANNELS))
+            + conv(x, f"{top}b", self.pick(*CHANNELS), "kernel_size: 3 pad: 1")
             + self.neurons(f"{top}b", f"{top}c")
             + layer("Concat", " ".join(self.random.sample([x, f"{top}a", f"{top}c"], self.pick(2, 3))), top)
         )
@@ -130,7 +130,7 @@ class _Builder:
 
     def inner_product(self, x, top):
         settings = f"axis: {self.pick(1, 1, 1, -1)} transpose: {self.pick('false', 'false', 'true')}"
-        return fully_connected(x, top, self.pick(*_CHANNELS), settings)
+        return fully_connected(x, top, self.pick(*CHANNELS), settings)
 
     def normalization(self, x, top):
         region = self.pick("ACROSS_CHANNELS", "ACROSS_CHANNELS", "WITHIN_CHANNEL")
@@ -163,9 +163,9 @@ class _Builder:
 
 def random_net(seed, folder, steps=5):
     """The text of a net, and the shape of its input "data"."""
-    builder = _Builder(seed)
-    extents = builder.pick(*[[_EXTENTS] * 2] * 10, [_EXTENTS], [_EXTENTS[:6]] * 3)
-    shape = (builder.pick(1, 1, 2, 3, 5), builder.pick(*_CHANNELS[:-4]), *(builder.pick(*each) for each in extents))
+    builder = Builder(seed)
+    extents = builder.pick(*[[EXTENTS] * 2] * 10, [EXTENTS], [EXTENTS[:6]] * 3)
+    shape = (builder.pick(1, 1, 2, 3, 5), builder.pick(*CHANNELS[:-4]), *(builder.pick(*each) for each in extents))
     text, latest, builder.shapes = inputs(data=shape), "data", {"data": shape}
     while steps:
         longer = text + builder.step(builder.pick(latest, latest, builder.pick(*builder.shapes)), f"b{steps}")

@@ -1,0 +1,66 @@
+"""Memory in which a kernel's mistakes show: whatever it must not read is NaN, and what it must not write is watched."""
+
+from contextlib import contextmanager
+from functools import cache
+from unittest.mock import patch
+
+import numpy as np
+
+from demitasse.codegen.libraries import build_libraries
+from demitasse.codegen.toolchain import HOST_SYSTEM, c_toolchain
+from demitasse.runtime import cpu_executor, machine, native, session
+from demitasse.runtime.cpu_executor import CpuExecutor
+from demitasse.runtime.program import Step
+
+_MARGIN = 64  # floats on either side of an allocation; a whole number of cache lines
+_POISON = 0x7FC0BEEF  # a NaN that no arithmetic on ordinary numbers gives
+_MOST_FLOATS = 2**20  # in an arena that is poisoned between steps; only examples have more, and they would crawl
+_FILL = f"""
+void kernel(const long long *table, unsigned *const *buffers, long long task, long long thread) {{
+  for (long long i = 0; i < table[2] / 4; i++) buffers[table[0]][i] = {_POISON};
+}}
+"""
+_plain_stretch = CpuExecutor._stretch
+
+
+@contextmanager
+def poisoned_allocations():
+    """Arenas and prepared weights start as NaN, between margins that no kernel may write to."""
+    blocks = []
+
+    def allocate(floats, purpose):
+        block = native.allocate(floats + 2 * _MARGIN, purpose)
+        block.view(np.uint32)[:] = _POISON
+        blocks.append((purpose, block.view(np.uint32)))
+        return block[_MARGIN:-_MARGIN]
+
+    with patch.object(cpu_executor, "allocate", allocate), patch.object(session, "allocate", allocate):
+        yield
+    for purpose, block in blocks:
+        assert (np.r_[block[:_MARGIN], block[-_MARGIN:]] == _POISON).all(), f"a kernel wrote outside {purpose}"
+
+
+@cache
+def _fill_address():
+    toolchain = c_toolchain(machine.architecture(), (), HOST_SYSTEM, machine.architecture())
+    kernel = native.load_function(build_libraries([_FILL], toolchain, 1)[_FILL], "kernel", "void (*)(void)")
+    return int(native.ffi.cast("uintptr_t", kernel))
+
+
+def poisoned_steps(wanted=True):
+    """Before each step, one more fills the buffers that have just died. So all of the arena that is dead is NaN."""
+    address = _fill_address()
+
+    def stretch(executor, steps, size, pointers):
+        if executor._arena.size > _MOST_FLOATS:
+            return _plain_stretch(executor, steps, size, pointers)
+        if address not in executor._kernels:
+            executor._kernels.append(address)
+        program, fills = executor.program, {}
+        for index, buffer in enumerate(program.buffers):
+            if buffer.kind == "arena":
+                fill = Step(len(executor._kernels), "poison", (), 1, ((index, 0),), (buffer.bytes,))
+                fills.setdefault(id(program.steps[(buffer.last + 1) % len(program.steps)]), []).append(fill)
+        return _plain_stretch(executor, [s for step in steps for s in (*fills.get(id(step), ()), step)], size, pointers)
+
+    return patch.object(CpuExecutor, "_stretch", stretch if wanted else _plain_stretch)
