@@ -11,18 +11,23 @@ MTCNN it is from the photo, with all its resizing. This interpreter needs an Ope
 import argparse
 import json
 import os
+import runpy
 import statistics
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples" / "faces"))
-from boxes import suppress
-from cascade import find_faces
+ROOT = Path(__file__).resolve().parent.parent
+if not find_spec("demitasse"):  # OpenCV's Python runs the same suppression, which needs only NumPy
+    sys.modules["demitasse.apps.boxes"] = SimpleNamespace(**runpy.run_path(str(ROOT / "api/apps/boxes.py")))
+sys.path.insert(0, str(ROOT / "examples" / "faces"))
+from cascade import find_faces, suppress  # noqa: E402
 
 ROUNDS, FEWEST_RUNS = 5, 2
 TOLERANCE = 1e-3  # of a score, or of a coordinate in fractions of the image
@@ -64,7 +69,7 @@ def ultraface(dnn, image, size, prototxt, weights):
         prior, offset = priors[sure], offsets[0, sure]
         centre, half = prior[:, :2] + offset[:, :2] * 0.1 * prior[:, 2:], np.exp(offset[:, 2:] * 0.2) * prior[:, 2:] / 2
         boxes = np.hstack([centre - half, centre + half, scores[0, sure, 1:]])
-        return boxes[suppress(boxes, 0.3)]
+        return boxes[suppress(boxes[:, :4], boxes[:, 4], 0.3)]
 
     return detect
 

@@ -10,9 +10,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import demitasse
+from demitasse.caffe.training_plan import training_plan
 from demitasse.codegen.nvrtc import Nvrtc
 from demitasse.compiler.definition import define
-from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import lower
 from demitasse.compiler.options import choose_options
 from demitasse.compiler.parameters import Parameters
@@ -23,13 +23,12 @@ from demitasse.runtime.machine import usable_cores
 from demitasse.runtime.plan import Plan
 
 
-def training_plan(path: str, target: str, precision: str) -> Plan:
+def step_plan(path: str, target: str, precision: str) -> Plan:
     """The net takes its data through Input layers."""
     net, parameters = define(read_net(path), "TRAIN"), Parameters()
     lower(net, parameters, net.input_shapes({}), net.results)
     training = Training(net, parameters, message_class("caffe.SolverParameter")(momentum=0.9, weight_decay=1e-4))
-    compiler = Compiler(net, parameters, choose_options(target, precision=precision))
-    return compiler.generate(training.step(net.results, net.input_shapes({})))
+    return training_plan(training, net.input_shapes({}), choose_options(target, precision=precision))[0]
 
 
 def usage(target: str, source: str) -> tuple[int, int]:
@@ -51,7 +50,7 @@ def main() -> int:
         kernels = set()
         for target, precision in settings[: 1 if arguments.quick else None]:
             if arguments.train:
-                plan = training_plan(path, target, precision)
+                plan = step_plan(path, target, precision)
             else:
                 plan = demitasse.compile(path, target=target, precision=precision).plan
             kernels |= {(target, source) for source in plan.sources}

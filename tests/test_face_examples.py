@@ -64,17 +64,6 @@ def test_the_cascade_narrows_down_to_the_square(photo):
     assert done.stdout.endswith("photo_faces.png: 1 face\n")
 
 
-def test_suppression_against_a_loop():
-    suppress = runpy.run_path(str(FACES / "boxes.py"))["suppress"]
-    generator = np.random.default_rng(0)
-    corners = generator.random((600, 2)) * 10
-    boxes, kept = np.column_stack([corners, corners + 1, generator.random(600)]), []
-    for index in np.argsort(-boxes[:, 4]):
-        shared = (1 - abs(corners[kept] - corners[index])).clip(0).prod(1)
-        kept += [index] * int((shared / (2 - shared) <= 0.4).all())
-    assert suppress(boxes, 0.4).tolist() == kept
-
-
 def test_the_benchmark_counts_boxes_that_differ(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     unmatched = runpy.run_path(str(ROOT / "benchmarks" / "detectors.py"))["unmatched"]

@@ -1,87 +1,58 @@
 """Boxes: arrays whose rows are left, top, right and bottom, all of which are pixels inside the box."""
 
-import csv
-import io
-import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demitasse.support.errors import Error, listed
-from demitasse.support.files import StrPath, read_bytes
-
 Boxes: TypeAlias = NDArray[Any]
 
-_EDGES = ("xmin", "ymin", "xmax", "ymax")
+_PAST = np.array([0, 0, 1, 1])
+_TABLE_ROWS = 256  # of overlaps that suppression holds at a time
 
 
-class Marked(NamedTuple):
-    """One picture's boxes, and what is in each."""
-
-    boxes: Boxes
-    labels: list[str]
-
-
-def read_boxes(path: StrPath, labelled: bool) -> dict[str, Marked]:
-    """A CSV file's rows by picture, whose path is relative to that file. A row with no box is a picture of nothing."""
-    text = read_bytes(path).decode("utf-8-sig", "surrogateescape")
-    reader = csv.DictReader(io.StringIO(text, ""), restval="", delimiter=max(",;\t", key=text.split("\n", 1)[0].count))
-    found: dict[str, list[tuple[list[float], str]]] = {}
-    try:
-        names = [name.strip().lower() for name in reader.fieldnames or ()]
-        reader.fieldnames = names = ["label" if name == "class" and "label" not in names else name for name in names]
-        if missing := [name for name in ("filename", *_EDGES, *["label"] * labelled) if name not in names]:
-            raise Error(f"{path}: its first line must name the columns; it lacks {listed(missing)}")
-        for row in reader:
-            name, label, *edges = (row.get(column, "").strip() for column in ("filename", "label", *_EDGES))
-            if not (name or label or any(edges)):
-                continue
-            marks = found.setdefault(os.path.normpath(os.path.join(os.path.dirname(path), name)), [])
-            if label or any(edges):
-                left, top, right, bottom = box = list(map(float, edges))
-                if not (name and np.isfinite(box).all() and left < right and top < bottom) or (labelled and not label):
-                    raise ValueError
-                marks.append((box, label))
-    except (ValueError, csv.Error):
-        wanted = f"a filename, {'a label, ' * labelled}and numbers with xmin below xmax and ymin below ymax"
-        raise Error(f"{path}:{reader.line_num}: expected {wanted}") from None
-    if not any(found.values()):
-        raise Error(f"{path}: it has no boxes")
-    return {
-        name: Marked(np.reshape([box for box, _ in marks], (-1, 4)), [label for _, label in marks])
-        for name, marks in found.items()
-    }
+def outlines(boxes: Boxes) -> Boxes:
+    """The lines around the boxes, whose right and bottom lie past the last pixel."""
+    return np.asarray(boxes + _PAST)
 
 
 def rescaled(boxes: Boxes, old: tuple[int, int], new: tuple[int, int]) -> Boxes:
     """From a picture of one width and height to the same at another, and cut to fit it."""
-    past = np.array([0, 0, 1, 1])
-    edges = np.rint((boxes + past) * np.tile(np.divide(new, old), 2)) - past
+    edges = np.rint(outlines(boxes) * np.tile(np.divide(new, old), 2)) - _PAST
     edges[:, 2:] = np.maximum(edges[:, 2:], edges[:, :2])
     fitted: Boxes = edges.clip(0, np.tile(new, 2) - 1).astype(np.int64)
     return fitted
 
 
+def _overlaps(first: Boxes, second: Boxes, of_smaller: bool = False) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each pair of outlines, the area that they share, and that of their union or of the smaller."""
+    a, b = np.ascontiguousarray(first.T)[:, :, None], np.ascontiguousarray(second.T)
+    width, height = (np.maximum(np.minimum(a[i + 2], b[i + 2]) - np.maximum(a[i], b[i]), 0) for i in range(2))
+    area_a, area_b = ((right - left) * (bottom - top) for left, top, right, bottom in (a, b))
+    shared = width * height
+    return shared, np.minimum(area_a, area_b) if of_smaller else area_a + area_b - shared
+
+
 def overlaps(first: Boxes, second: Boxes) -> NDArray[Any]:
     """Intersection over union, with a row for each of the first."""
-
-    def area(low: Boxes, high: Boxes) -> Any:
-        return (high - low + 1).clip(0).prod(axis=-1)
-
-    a, b = first[:, None], second[None]
-    shared = area(np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:]))
-    return np.asarray(shared / (area(a[..., :2], a[..., 2:]) + area(b[..., :2], b[..., 2:]) - shared))
+    return np.asarray(np.divide(*_overlaps(outlines(first), outlines(second))))
 
 
-def suppress(boxes: Boxes, scores: NDArray[Any], most_overlap: float) -> list[int]:
-    """Non-maximum suppression: best first, the boxes that overlap no better one that is kept by more than this."""
-    kept, order = [], np.argsort(-scores, kind="stable")
-    while len(order):
-        kept.append(int(order[0]))
-        order = order[1:][overlaps(boxes[order[:1]], boxes[order[1:]])[0] <= most_overlap]
-    return kept
+def suppress(edges: Boxes, scores: NDArray[Any], most_overlap: float, of_smaller: bool = False) -> NDArray[Any]:
+    """Non-maximum suppression: best first, the outlines that overlap no better one that is kept by more than this.
+
+    Overlap is the shared area over that of the union, or over that `of_smaller`.
+    """
+    order = np.argsort(-scores, kind="stable")
+    edges, kept, alive = edges[order], [], np.ones(len(order), bool)
+    for start in range(0, len(order), _TABLE_ROWS):
+        shared, whole = _overlaps(edges[start : start + _TABLE_ROWS], edges, of_smaller)
+        for index, spared in enumerate(shared <= most_overlap * whole, start):
+            if alive[index]:
+                kept.append(index)
+                alive &= spared
+    return order[kept]
 
 
 def average_precision(found: Iterable[tuple[float, str, Boxes]], truth: dict[str, Boxes]) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 import demitasse
-from demitasse.apps.boxes import Boxes, rescaled, suppress
+from demitasse.apps.boxes import Boxes, outlines, rescaled, suppress
 from demitasse.apps.image_model import ImageModel
 from demitasse.apps.preprocessing import Pixels
 from demitasse.apps.streams import batched
@@ -111,7 +111,7 @@ class Detector:
         table, found = self.scores(photo, windows).T, []
         for label, scores in [*zip(self.model.class_names(len(table)), table, strict=True)][self.model.background :]:
             boxes, scores = windows[scores > threshold], scores[scores > threshold]
-            for index in suppress(boxes, scores, overlap):
+            for index in suppress(outlines(boxes), scores, overlap):
                 found.append(Detection(label, float(scores[index]), tuple(boxes[index].tolist())))
         return sorted(found, key=lambda one: -one.score)
 

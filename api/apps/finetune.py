@@ -59,9 +59,8 @@ def finetune(
         held_out |= dict.fromkeys(to_hold, label)
     random.Random(training.seed).shuffle(learned)
     _, height, width = steps.shape
-    crop: dict[str, Any] = (
-        {"crop_size": height} if steps.resize and height == width else {}
-    )  # a data layer crops only squares
+    # A data layer crops only squares.
+    crop: dict[str, Any] = {"crop_size": height} if steps.resize and height == width else {}
 
     def load(example: tuple[str, int]) -> Pixels:
         pixels = steps.resized(read_photo(example[0], steps.side))

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from demitasse import models
-from demitasse.apps.boxes import Boxes, Marked, average_precision, overlaps, read_boxes, rescaled
+from demitasse.apps.box_files import Marked, read_boxes
+from demitasse.apps.boxes import Boxes, average_precision, overlaps, rescaled
 from demitasse.apps.detect import Detector, propose, refuse_outside, search_library, shrunk
 from demitasse.apps.folders import write_text, writing
 from demitasse.apps.image_model import ImageModel

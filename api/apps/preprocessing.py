@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from demitasse.caffe.images import ten_crops
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error
 from demitasse.support.sizes import shape_text
@@ -78,11 +79,7 @@ class Preprocessing:
         return pixels[..., top : top + height, left : left + width]
 
     def ten_crops(self, pixels: Pixels) -> list[Pixels]:
-        """The corners and the centre, and those five mirrored."""
-        _, height, width = self.shape
-        rows, columns = (np.s_[:height], np.s_[-height:]), (np.s_[:width], np.s_[-width:])
-        five = [*(pixels[:, row, column] for row in rows for column in columns), self.centre(pixels)]
-        return five + [crop[..., ::-1] for crop in five]
+        return [crop.transpose(2, 0, 1) for crop in ten_crops(pixels.transpose(1, 2, 0), *self.shape[1:])]
 
     def normalized(self, crops: list[Pixels]) -> Array:
         batch = np.array(crops, np.float32)

@@ -61,13 +61,15 @@ def centre_crop(image: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     return image[down // 2 :, across // 2 :][:height, :width]
 
 
+def ten_crops(image: NDArray[Any], height: int, width: int) -> list[NDArray[Any]]:
+    """Views of its four corners and its centre, then those five mirrored."""
+    down, across = _margins(image, height, width)
+    five = [image[y : y + height, x : x + width] for y in (0, down) for x in (0, across)]
+    five.append(centre_crop(image, height, width))
+    return five + [crop[:, ::-1] for crop in five]
+
+
 def oversample(images: Iterable[NDArray[Any]], crop_dims: Iterable[int]) -> Pixels:
-    """Ten crops of each image: its four corners and its centre, then those five mirrored."""
+    """The ten crops of each image."""
     height, width = map(int, crop_dims)
-    crops = []
-    for image in images:
-        down, across = _margins(image, height, width)
-        five = [image[y : y + height, x : x + width] for y in (0, down) for x in (0, across)]
-        five.append(centre_crop(image, height, width))
-        crops += five + [crop[:, ::-1] for crop in five]
-    return np.array(crops, np.float32)
+    return np.array([crop for image in images for crop in ten_crops(image, height, width)], np.float32)

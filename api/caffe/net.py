@@ -2,7 +2,7 @@
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from demitasse.caffe.batches import copy_batch, in_batches
 from demitasse.caffe.blob import NetBlob, ParameterBlob
 from demitasse.caffe.engine import Engine
 from demitasse.caffe.hosts import PythonHost
@@ -27,7 +28,6 @@ from demitasse.runtime.memory import Memory
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error, listed, quoted, suggestion
 from demitasse.support.files import StrPath, refuse_overwriting
-from demitasse.support.sizes import shape_text
 
 TRAIN, TEST = 0, 1
 
@@ -221,7 +221,7 @@ class Net:
             for name, values in inputs.items():
                 if positions:
                     engine.expose(self._store.blobs[name])
-                _copy_batch(f"input {quoted(name)}", self._store.blobs[name].array, values)
+                copy_batch(f"input {quoted(name)}", self._store.blobs[name].array, values)
         engine.forward(positions, [self._store.blobs[name] for name in blobs or ()])
         if blobs or positions:
             return {name: self.blobs[name].data for name in names}
@@ -238,36 +238,15 @@ class Net:
                 f"{self._definition.path}: its outputs are {listed(self.outputs)}, but {listed(tops)} were given"
             )
         for name, values in tops.items():
-            _copy_batch(f"the diff of {quoted(name)}", self.blobs[name].diff, values)
+            copy_batch(f"the diff of {quoted(name)}", self.blobs[name].diff, values)
         self._engine.backward(self._between(end, start))
         return {name: self.blobs[name].diff for name in (*names, *(diffs or ()))}
-
-    def _in_batches(
-        self, given: Mapping[str, ArrayLike], run: Callable[[dict[str, Array]], Sequence[dict[str, Array]]]
-    ) -> list[dict[str, Array]]:
-        """Run on any number of items, a batch at a time; the last batch is padded with zeros."""
-        arrays = {name: np.asarray(values) for name, values in given.items()}
-        counts, batch = {len(array) for array in arrays.values()}, self.blobs[next(iter(arrays))].num
-        if len(counts) > 1:
-            raise Error(f"the arrays have different numbers of items: {sorted(counts)}")
-        (count,), results = counts, []
-        for first in range(0, max(count, 1), batch):
-            chunk = {name: array[first : first + batch] for name, array in arrays.items()}
-            padded = {name: np.pad(x, [(0, batch - len(x))] + [(0, 0)] * (x.ndim - 1)) for name, x in chunk.items()}
-            results.append([{name: np.array(x, ndmin=1) for name, x in each.items()} for each in run(padded)])
-        # A loss has one value per batch, which the padding must not trim.
-        return [
-            {
-                name: np.concatenate([part[name] for part in parts])[: count if len(x) == batch else None]
-                for name, x in parts[0].items()
-            }
-            for parts in zip(*results, strict=True)
-        ]
 
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: ArrayLike) -> dict[str, Array]:
         """Like `forward`, for any number of items."""
         self._check_inputs(inputs)
-        return self._in_batches(inputs, lambda batch: [self.forward(blobs, None, None, **batch)])[0]
+        size = self.blobs[next(iter(inputs))].num
+        return in_batches(inputs, size, lambda batch: [self.forward(blobs, None, None, **batch)])[0]
 
     def forward_backward_all(
         self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: ArrayLike
@@ -279,17 +258,4 @@ class Net:
             inputs = {name: batch.pop(name) for name in self.inputs}
             return [self.forward(blobs, None, None, **inputs), self.backward(diffs, None, None, **batch)]
 
-        return tuple(self._in_batches(arrays, run))
-
-
-def _copy_batch(what: str, blob: Array, values: ArrayLike) -> None:
-    array = np.asarray(values)
-    try:
-        if array.shape[:1] != blob.shape[:1]:
-            raise ValueError
-        blob[...] = array
-    except ValueError:
-        raise Error(
-            f"{what} has shape {shape_text(array.shape)} but its blob is {shape_text(blob.shape)}; "
-            "reshape the blob first, or use forward_all for another batch size"
-        ) from None
+        return tuple(in_batches(arrays, self.blobs[next(iter(arrays))].num, run))

@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from demitasse.apps.boxes import read_boxes
+    from demitasse.apps.box_files import read_boxes
     from demitasse.apps.detect import Detector, drawn, propose, refuse_outside, search_library
     from demitasse.apps.folders import new_folder
     from demitasse.apps.photos import find_photos, read_photo

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import clothes
 
+from demitasse import caffe
 from demitasse.apps.detect import Detector, drawn
 from demitasse.apps.finetune_detector import finetune_detector
 from demitasse.apps.photos import read_photo
 from demitasse.apps.reference import open_model
 from demitasse.apps.training import Training
-from demitasse.runtime.log import set_least_level
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, default=clothes.DEBIAN, help="a folder with Fashion-MNIST's .gz files")
 parser.add_argument("--iterations", type=int, default=100)
 arguments = parser.parse_args()
 
-set_least_level(1)  # the folder has the log
+caffe.init_log(1)  # the folder has the log
 folder = clothes.BUILD / "detect"
 shutil.rmtree(folder, ignore_errors=True)
 clothes.write_scenes(arguments.data, folder / "scenes", 90)

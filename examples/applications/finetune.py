@@ -6,10 +6,10 @@ from pathlib import Path
 
 import clothes
 
+from demitasse import caffe
 from demitasse.apps.finetune import finetune
 from demitasse.apps.reference import open_model
 from demitasse.apps.training import Training
-from demitasse.runtime.log import set_least_level
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, default=clothes.DEBIAN, help="a folder with Fashion-MNIST's .gz files")
@@ -17,7 +17,7 @@ parser.add_argument("--iterations", type=int, default=60)
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
-set_least_level(1)  # the folder has the log
+caffe.init_log(1)  # the folder has the log
 folder = clothes.BUILD / "finetune"
 shutil.rmtree(folder, ignore_errors=True)
 clothes.write_folders(arguments.data, folder / "pictures", 100)

@@ -1,10 +1,12 @@
 """MTCNN (Zhang, Zhang, Li and Qiao, 2016): three nets, each a closer look at what the one before found.
 
-The published nets were trained from MATLAB, so they see images transposed.
+The published nets were trained from MATLAB, so they see images transposed. A box is a row of left, top, right, bottom
+and score.
 """
 
 import numpy as np
-from boxes import suppress
+
+from demitasse.apps.boxes import suppress
 
 THRESHOLDS = (0.6, 0.7, 0.7)
 SHRINK = 0.709  # from one level of the pyramid to the next: half the area
@@ -50,10 +52,10 @@ def propose(net, image, resize, smallest):
             corners = np.column_stack([xs, ys]) * STRIDE
             edges = np.hstack([corners, corners + WINDOW]) / scale
             level = np.column_stack([edges, scores[0, 1, xs, ys], offsets[0, :, xs, ys]])
-            found.append(level[suppress(level, 0.5)])
+            found.append(level[suppress(level[:, :4], level[:, 4], 0.5)])
         scale *= SHRINK
     rows = np.vstack(found)
-    rows = rows[suppress(rows, 0.7)]
+    rows = rows[suppress(rows[:, :4], rows[:, 4], 0.7)]
     return moved(rows, rows[:, 5:])
 
 
@@ -71,12 +73,12 @@ def find_faces(nets, image, resize, smallest=20):
     boxes = propose(nets[0], image, resize, smallest)
     if len(boxes):
         boxes, offsets = look_closer(nets[1], ["conv5-2"], 24, THRESHOLDS[1], image, resize, boxes)
-        boxes = moved(boxes, offsets)[suppress(boxes, 0.7)]
+        boxes = moved(boxes, offsets)[suppress(boxes[:, :4], boxes[:, 4], 0.7)]
     if not len(boxes):
         return boxes, np.zeros((0, 5, 2))
     boxes, offsets, points = look_closer(nets[2], ["conv6-2", "conv6-3"], 48, THRESHOLDS[2], image, resize, boxes)
     corners, sizes = boxes[:, np.newaxis, :2], (boxes[:, 2:4] - boxes[:, :2])[:, np.newaxis]
     landmarks = corners + points.reshape(-1, 2, 5).transpose(0, 2, 1) * sizes
     boxes = moved(boxes, offsets)
-    kept = suppress(boxes, 0.7, of_smaller=True)
+    kept = suppress(boxes[:, :4], boxes[:, 4], 0.7, of_smaller=True)
     return boxes[kept], landmarks[kept]

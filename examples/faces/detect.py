@@ -6,9 +6,10 @@ python examples/faces/detect.py deploy.prototxt res10_300x300_ssd_iter_140000.ca
 import argparse
 
 import numpy as np
-from photos import add_photo_arguments, read_photo, report, resize
+from photos import add_photo_arguments, report, resize
 
 import demitasse
+from demitasse.apps.photos import read_photo
 
 
 def main():
@@ -24,7 +25,7 @@ def main():
     add("--threshold", type=float, default=0.7, help="the least score of a face (default: 0.7)")
     arguments = parser.parse_args()
 
-    image = read_photo(arguments.photo)
+    image = np.asarray(read_photo(arguments.photo))
     pixels = resize(image, tuple(arguments.size))[:, :, ::-1] - np.float32(arguments.mean)  # Caffe's nets take BGR
     net = demitasse.dnn.readNetFromCaffe(arguments.prototxt, arguments.caffemodel)
     net.setInput(pixels.transpose(2, 0, 1)[np.newaxis])

@@ -8,10 +8,12 @@ Each net's weights lie beside it, as det1.caffemodel and so on.
 import argparse
 from pathlib import Path
 
+import numpy as np
 from cascade import find_faces
-from photos import add_photo_arguments, read_photo, report, resize
+from photos import add_photo_arguments, report, resize
 
 import demitasse
+from demitasse.apps.photos import read_photo
 
 
 def main():
@@ -26,7 +28,7 @@ def main():
 
     paths = (arguments.pnet, arguments.rnet, arguments.onet)
     nets = [demitasse.dnn.readNetFromCaffe(path, path.with_suffix(".caffemodel")) for path in paths]
-    image = read_photo(arguments.photo)
+    image = np.asarray(read_photo(arguments.photo))
     report(arguments, image, *find_faces(nets, image, resize, arguments.smallest))
 
 

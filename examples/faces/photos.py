@@ -1,21 +1,15 @@
-"""Reading a photo, and writing a copy with the faces marked."""
+"""What the face detectors share: resizing a photo, and writing a copy with the faces marked."""
 
 import os
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 
 def add_photo_arguments(parser):
     parser.add_argument("photo", type=Path)
     parser.add_argument("--output", "-o", type=Path, help="default: PHOTO_faces.png, in this folder")
-
-
-def read_photo(path):
-    """RGB pixels, upright."""
-    with Image.open(path) as photo:
-        return np.asarray(ImageOps.exif_transpose(photo).convert("RGB"))
 
 
 def resize(image, size):

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 from demitasse import caffe, models
-from demitasse.apps.boxes import average_precision, overlaps, read_boxes, suppress
+from demitasse.apps.box_files import read_boxes
+from demitasse.apps.boxes import average_precision, outlines, overlaps, suppress
 from demitasse.apps.detect import Detector, propose
 from demitasse.apps.preprocessing import Preprocessing
 from helpers import ROOT, refused, write
@@ -28,9 +29,19 @@ def test_overlaps_and_suppression_against_counting_pixels(seed):
     boxes, scores = np.sort(random.integers(12, size=(25, 2, 2)), axis=1).reshape(-1, 4), random.random(25)
     shares = np.array([[len(a & b) / len(a | b) for b in map(pixels, boxes)] for a in map(pixels, boxes)])
     np.testing.assert_allclose(overlaps(boxes, boxes), shares)
-    kept = suppress(boxes, scores, 0.3)
+    kept = suppress(outlines(boxes), scores, 0.3)
     for index in range(25):
         assert (index in kept) == all(shares[index, other] <= 0.3 for other in kept if scores[other] > scores[index])
+
+
+@pytest.mark.parametrize("of_smaller", [False, True])
+def test_suppression_of_more_boxes_than_one_table_holds(of_smaller):
+    generator = np.random.default_rng(0)
+    corners, scores, kept = generator.random((600, 2)) * 10, generator.random(600), []
+    for index in np.argsort(-scores):
+        shared = (1 - abs(corners[kept] - corners[index])).clip(0).prod(1)
+        kept += [index] * int((shared / (1 if of_smaller else 2 - shared) <= 0.4).all())
+    assert suppress(np.c_[corners, corners + 1], scores, 0.4, of_smaller).tolist() == kept
 
 
 def test_average_precision():
