@@ -282,11 +282,11 @@ def random_case(seed, folder, stock=False):
         made = [value.shape for name, value in net.blobs.items() if name not in known and not name.endswith("_end")]
         made += [each for slots in parameters.slots for each in slots.shapes]
         if all(0 < math.prod(each) <= max(most_elements, math.prod(shape)) for each in made):
-            builder.shapes |= {name: value.shape for name, value in net.blobs.items() if "_" not in name}
+            builder.shapes |= {name: value.shape for name, value in net.blobs.items() if value.rank and "_" not in name}
             latest = f"b{steps}" if f"b{steps}" in builder.shapes else latest
             text, known, kept, steps = longer, set(net.blobs), net, steps - 1
     train = text
-    for end in [name for name in kept.outputs if "_" not in name][-2:]:
+    for end in [name for name in kept.outputs if name in builder.shapes][-2:]:
         train += builder.given(f"{end}_aim", builder.shapes[end])
         train += layer("EuclideanLoss", f"{end} {end}_aim", f"{end}_loss")
     return Case(text, train, dict(lowered(write(folder / "draft.prototxt", train))[0].inputs), builder.draws)
