@@ -196,12 +196,14 @@ class _CaseBuilder(Builder):
 
     def permutation(self, x, top):
         order = self.random.sample(range(rank := len(self.shapes[x])), rank)
+        return layer("Permute", x, top, f"permute_param {{ order: {order} }}")
+
+    def shuffling(self, x, top):
         kind, settings = self.pick(
-            *[("Permute", f"permute_param {{ order: {order} }}")] * 2,
             ("ShuffleChannel", f"shuffle_channel_param {{ group: {self.pick(2, 3, 4)} }}"),
             ("Reorg", f"reorg_param {{ stride: 2 reverse: {self.flag()} }}"),
         )
-        return layer(kind, x, top, settings)
+        return conv(x, f"{top}a", self.pick(12, 24, 36)) + layer(kind, f"{top}a", top, settings)
 
     def resizing(self, x, top):
         size = self.pick("zoom_factor: 2", "shrink_factor: 2", f"height: {self.pick(*EXTENTS)} width: 9")
@@ -256,12 +258,12 @@ class _CaseBuilder(Builder):
         steps = [self.logarithm, self.split, self.reindexing, self.filtering, self.loss_by_element]
         if rank > 1:
             steps += [self.learned_operand, self.reduction, self.embedding, self.choosing, self.lstm_unit]
-            steps += [self.loss_by_pixel, self.loss_by_image, self.normalization, self.rearrangement]
+            steps += [self.loss_by_pixel, self.loss_by_image, self.normalization, self.rearrangement] * 2
         if rank > 2:
             steps += [self.shared_filters, self.pyramid, self.recurrent]
         if rank > 2 and not self.stock:
             steps += [self.axpy, self.unpooling, self.detection, self.proposals]
-            steps += [self.permutation, self.resizing, self.regions] * 2
+            steps += [self.permutation, self.shuffling, self.resizing, self.regions] * 2
         return self.pick(*steps)(x, top)
 
 
