@@ -36,7 +36,7 @@ def _tiles(target: Target) -> Iterator[Tile]:
 
 def _live_share(rows: int) -> float:
     """Of the channels after a ReLU, those that are not zero in any of so many neighbouring pixels."""
-    return 0.56 + 0.1 * math.log(rows)
+    return 0.72 + 0.03 * math.log(rows)
 
 
 @lru_cache(maxsize=4096)
