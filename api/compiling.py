@@ -56,7 +56,7 @@ def compile(
     outputs: the blobs to return, instead of those that no layer reads.
     pixels: preprocessing to build in, for the one image input or by name; such an input takes uint8 images.
     device: "cpu", "cuda" or "cuda:N"; by default the CPU, unless `target` names a GPU.
-    precision: of the factors in convolutions and matrix products: "fp32", or on a GPU "tf32", "fp16" or "bf16".
+    precision: of the factors in convolutions and matrix products: "fp32" or "bf16"; on a GPU also "tf32", "fp16".
     threads: by default OMP_NUM_THREADS, else every core that the process may use.
     target: an instruction set, or a GPU such as "sm_90"; by default DEMITASSE_TARGET, else "native".
         "aarch64-macos" names a system too, and "x86-64-v4,x86-64-v3" has the saved plan carry both.

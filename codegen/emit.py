@@ -12,7 +12,7 @@ from demitasse.codegen.arguments import Arguments
 from demitasse.codegen.gpu import loops as gpu_loops
 from demitasse.codegen.gpu import products, windows
 from demitasse.codegen.gpu.writer import GpuWriter
-from demitasse.codegen.kernels import contraction, gemm, gemv, loops, search, stencil, winograd
+from demitasse.codegen.kernels import contraction, gemm, gemv, loops, search, stencil, transposition, winograd
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.ir import gpu, ops, tuned
@@ -24,7 +24,7 @@ from demitasse.support.sizes import Size, ceil_div, minimum, product
 _Algorithms = dict[type[Op] | None, Callable[[Writer], Launch]]  # by the kind of anchor
 
 _CPU: _Algorithms = {
-    None: loops.elementwise,
+    None: transposition.elementwise_or_transposition,
     ops.Reduce: loops.reduction,
     tuned.ArgMax: stencil.arg_max,
     tuned.ChannelSum: stencil.channel_sum,
@@ -35,6 +35,7 @@ _CPU: _Algorithms = {
     tuned.Stencil: stencil.stencil,
     tuned.Winograd: winograd.winograd,
     tuned.WinogradFilters: contraction.winograd_filters,
+    tuned.WinogradWeights: winograd.winograd_weights,
 }
 _GPU: _Algorithms = {
     None: gpu_loops.elementwise,

@@ -85,18 +85,18 @@ class Hook:
         long = sum(isinstance(value.op, Map) and value.op.function in _LONG_FUNCTIONS for value in self.body)
         return len(self.loads) + len(self.stores) + len(self.body) // 2 + 15 * (long + len(self.gathers))
 
-    def _strides(self, value: Value) -> Shape:
+    def strides_of(self, value: Value) -> Shape:
         return self.layouts[value].broadcast(value.shape, len(self.shape))
 
     def _table_strides(self, gather: Value) -> Shape:
         assert isinstance(gather.op, ops.Gather)
-        return ops.replaced(self._strides(gather.inputs[0]), gather.op.axis, 0)
+        return ops.replaced(self.strides_of(gather.inputs[0]), gather.op.axis, 0)
 
     def strides(self) -> list[Shape]:
         """Of everything it touches, stores first."""
         # Along an axis on which an index changes, a table is read as slowly as with any other stride.
-        jumps = [tuple(2 * stride for stride in self._strides(gather.inputs[1])) for gather in self.gathers]
-        return [*map(self._strides, (*self.stores, *self.loads)), *map(self._table_strides, self.gathers), *jumps]
+        jumps = [tuple(2 * stride for stride in self.strides_of(gather.inputs[1])) for gather in self.gathers]
+        return [*map(self.strides_of, (*self.stores, *self.loads)), *map(self._table_strides, self.gathers), *jumps]
 
     def function(self, arguments: Arguments, axes: Sequence[int | None], alignment: int = 1) -> Function:
         """The hook over these axes of its shape. None stands for a coordinate that is always 0.
@@ -131,7 +131,7 @@ class Hook:
                 if isinstance(source.number, Expr):
                     return f"splat({arguments.size(f'{self.prefix}_{name}', source.number)})"
                 return f"splat({_literal(source.number)})"
-            address, step = place(name, self.layouts[value], self._strides(value))
+            address, step = place(name, self.layouts[value], self.strides_of(value))
             if isinstance(source, ops.Positions):
                 return f"{'bits_as_floats' if source.exact else 'to_floats'}(positions({address}, {step}))"
             if isinstance(source, ops.Bytes):
@@ -153,7 +153,9 @@ class Hook:
                     pitch = arguments.size(f"{self.prefix}_{name}_pitch", self.layouts[table].strides[axis])
                     limit = arguments.size(f"{self.prefix}_{name}_limit", table.shape[axis])
                     fault = arguments.pointer("fault", Fault())
-                    same = axes[-1] is None or self._strides(value.inputs[1])[axes[-1]] == 0  # one index for all lanes
+                    same = (
+                        axes[-1] is None or self.strides_of(value.inputs[1])[axes[-1]] == 0
+                    )  # one index for all lanes
                     return f"look_up{'_once' * same}({address}, {step}, {pitch}, {operands[0]}, {limit}, n, {fault})"
             return operands[0]
 
@@ -162,7 +164,7 @@ class Hook:
             statements.append(f"const vec {name} = {(load if value in self.loads else compute)(name, value)};")
             names[value] = name
         for index, value in enumerate(self.stores):
-            address, step = place(f"y{index}", self.layouts[value], self._strides(value))
+            address, step = place(f"y{index}", self.layouts[value], self.strides_of(value))
             lines += [(address, True)] * (step == "1")
             call = f"store({address}" if step == "1" else f"scatter({address}, {step}"
             statements.append(f"{call}, {names[value]}, n);")

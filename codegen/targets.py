@@ -20,6 +20,7 @@ class Target:
     l2_bytes: int = 512 * 1024
     precision: str = "fp32"  # of the factors in convolutions and matrix products; sums are always fp32
     multiprocessors: int = 0
+    pair_feature: str = ""  # what the spelling of `dot_pairs` needs
 
     @property
     def is_gpu(self) -> bool:
@@ -28,7 +29,12 @@ class Target:
     @property
     def precisions(self) -> tuple[str, ...]:
         has_tensor_cores = self.is_gpu and int(self.name.removeprefix("sm_")) >= 80
-        return ("fp32", "tf32", "fp16", "bf16") if has_tensor_cores else ("fp32",)
+        return ("fp32", "tf32", "fp16", "bf16") if has_tensor_cores else ("fp32",) if self.is_gpu else ("fp32", "bf16")
+
+    @property
+    def multiplies_pairs(self) -> bool:
+        """Whether two products of bfloat16s take one instruction."""
+        return self.pair_feature in self.features
 
 
 _AVX = {
@@ -44,6 +50,7 @@ _AVX2 = _AVX | {
 _AVX512 = _AVX | {
     "load_part": '__asm__("vmovups %1, %0%{%2%}%{z%}" : "=v"(r) : "m"(*(const loose *)p), "Yk"((short)((1 << n) - 1)))',
     "store_part": '__asm__("vmovups %1, %0%{%2%}" : "+m"(*(loose *)p) : "v"(a), "Yk"((short)((1 << n) - 1)))',
+    "dot_pairs": '__asm__("vdpbf16ps %2, %1, %0" : "+v"(r) : "v"(a), "v"(b))',
     "nonzero_lanes": 'unsigned short k; __asm__("vcmpneqps %1, %2, %0" : "=k"(k) : "v"(a), "v"(splat(0))); r = k',
 }
 _SSE = {
@@ -58,7 +65,16 @@ _NEON = {"sqrt": '__asm__("fsqrt %0.4s, %1.4s" : "=w"(r) : "w"(a))'}
 TARGETS = {
     target.name: target
     for target in (
-        Target("x86-64-v4", "x86_64", 16, 32, ("avx2", "fma", "avx512f", "avx512vl", "avx512dq"), _AVX512, 1024 * 1024),
+        Target(
+            "x86-64-v4",
+            "x86_64",
+            16,
+            32,
+            ("avx2", "fma", "avx512f", "avx512vl", "avx512dq"),
+            _AVX512,
+            1024 * 1024,
+            pair_feature="avx512bf16",
+        ),
         Target("x86-64-v3", "x86_64", 8, 16, ("avx2", "fma"), _AVX2),
         Target("x86-64", "x86_64", 4, 15, (), _SSE, 256 * 1024),
         Target("aarch64", "aarch64", 4, 32, (), _NEON),

@@ -66,6 +66,13 @@ def _own_target(gpu: int | None) -> Target:
     return gpu_target(found.target, found.properties["multiProcessorCount"])
 
 
+def _with_precision(target: Target, precision: str) -> Target:
+    """bf16 takes a level's further instructions, unless this machine has the level without them."""
+    lacks = machine.features().issuperset(target.features) and target.pair_feature not in machine.features()
+    more = (target.pair_feature,) if precision == "bf16" and target.pair_feature and not lacks else ()
+    return replace(target, precision=precision, features=target.features + more)
+
+
 def choose_options(
     target: str | None = None,
     threads: int | None = None,
@@ -84,5 +91,7 @@ def choose_options(
             f"precision {quoted(str(precision))} is not supported on {chosen.name}; "
             f"choose from {listed(chosen.precisions)}"
         )
-    chosen, levels = replace(chosen, precision=precision), tuple(targets) if targets[1:] else ()
-    return Options(chosen, machine.thread_count(threads), tuning, progress, gpu or 0, system, levels)
+    chosen, levels = _with_precision(chosen, precision), tuple(_with_precision(each, precision) for each in targets)
+    return Options(
+        chosen, machine.thread_count(threads), tuning, progress, gpu or 0, system, levels if levels[1:] else ()
+    )

@@ -44,6 +44,7 @@ class Gemm(Sliding):
 
     Weights: (groups, panels, window positions * channels, panel width). If it is `sparse`, a tile skips each term that
     is zero in all its rows. If it is `planar`, the input is row-major, and the weights have channels before positions.
+    With `pairs`, each element of both operands holds two bfloat16s.
     """
 
     groups: int
@@ -51,6 +52,7 @@ class Gemm(Sliding):
     _: KW_ONLY
     sparse: bool = False
     planar: bool = False
+    pairs: bool = False
 
     @property
     def is_pointwise(self) -> bool:
@@ -75,6 +77,16 @@ class Winograd(Sliding):
 
 
 @dataclass(frozen=True)
+class WinogradWeights(Tuned):
+    """G g G^T for each filter g, which is one channel of one image."""
+
+    block: tuple[int, ...]
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:2], *(length + size - 1 for length, size in zip(self.block, shapes[0][2:], strict=True)))
+
+
+@dataclass(frozen=True)
 class Stencil(Sliding):
     """A 2-D window within each channel: its "max", its "sum", or its "dot" with weights in panels of one vector."""
 
@@ -83,9 +95,13 @@ class Stencil(Sliding):
 
 @dataclass(frozen=True)
 class Gemv(Tuned):
-    """A product with few rows, which skips the weights of zero inputs. Weights: (1, panels, depth, panel width)."""
+    """A product with few rows, which skips the weights of zero inputs. Weights: (1, panels, depth, panel width).
+
+    With `pairs`, each line of weights holds two lines of bfloat16s.
+    """
 
     outputs: int
+    pairs: bool = False
 
     def result(self, *shapes: Shape) -> Shape:
         return (shapes[0][0], self.outputs, *shapes[0][2:])

@@ -24,7 +24,7 @@ def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
     add("--level", type=int, help="for include and exclude rules")
     add("--stage", type=comma_list, default=[], metavar="STAGE,...", help="for include and exclude rules")
     add("--gpu", metavar="ID", help="run on this GPU; train also takes several, such as 0,1 or all")
-    add("--precision", default="fp32", help="fp32 (the default); on a GPU also tf32, fp16 or bf16")
+    add("--precision", default="fp32", help="fp32 (the default) or bf16; on a GPU also tf32 or fp16")
     add("--log_dir", default=folder, metavar="FOLDER", help="also write the log to a file there")
     only_stderr = os.environ.get("GLOG_logtostderr", "0").lower().startswith(("1", "t", "y"))  # noqa: SIM112
     add("--logtostderr", action="store_true", default=only_stderr, help="write no log file")

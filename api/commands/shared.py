@@ -47,7 +47,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--stage", action="append", default=[], help="for include and exclude rules; may be repeated")
     add("--level", type=int, help="for include and exclude rules")
     add("--device", help="cpu (the default), cuda, or cuda:N")
-    add("--precision", default="fp32", help="fp32 (the default); on a GPU also tf32, fp16 or bf16")
+    add("--precision", default="fp32", help="fp32 (the default) or bf16; on a GPU also tf32 or fp16")
     add(
         "--target",
         help="native (the default), x86-64-v4 (AVX-512), x86-64-v3 (AVX2), x86-64, aarch64, or sm_90 etc.; "

@@ -11,8 +11,8 @@ from demitasse.ir.layout import coalesce
 from demitasse.support.sizes import Shape, Size, ceil_div, hint, minimum, product, round_up
 
 _MOST_COLUMNS = 512  # in one task
-_DEPTH = 96  # terms packed at a time: their rows of one panel stay in the first-level cache
-_BLOCKS = 48  # Winograd blocks transformed at a time
+_DEPTH = 128  # terms packed at a time: their rows of one panel stay in the first-level cache
+_BLOCKS = 64  # Winograd blocks transformed at a time
 
 
 def _operand(writer: Writer, hook: Hook, depth_axes: int) -> dict[str, Any]:

@@ -75,8 +75,12 @@ def gemm(writer: Writer) -> Launch:
         "output": sink.function(arguments, [*(axes if len(flat) > 1 else [flat[0][1] if flat else None]), 1]),
         "digits": [(f"i{i}", arguments.size(f"n{i}", extent)) for i, (extent, _) in enumerate(runs)],
         "steps": [] if packs else [arguments.size(f"x_s{i}", read[0][axis or 0]) for i, axis in enumerate(axes)],
-        "taps": [(arguments.size(f"taps{i}", n), arguments.size(f"tap_s{i}", s)) for i, (n, s) in enumerate(taps)],
+        "taps": [
+            (hint(n) if depth <= _SHORT_RUN else arguments.size(f"taps{i}", n), arguments.size(f"tap_s{i}", s))
+            for i, (n, s) in enumerate(taps)
+        ],
         "sparse": op.sparse,
+        "pairs": op.pairs,
         "looped": run > unrolled,
         "unrolled": unrolled,
         "flat": len(flat) <= 1,
@@ -85,4 +89,9 @@ def gemm(writer: Writer) -> Launch:
         "in_registers": outputs % target.lanes == 0 and not sink.has_long_functions,
         "prefetches": prefetches,
     }
-    return Launch("gemm", f"{'sparse ' * op.sparse}{'direct' if op.windows else 'matmul'} {tile}", tasks, variables)
+    return Launch(
+        "gemm",
+        f"{'sparse ' * op.sparse}{'bf16 ' * op.pairs}{'direct' if op.windows else 'matmul'} {tile}",
+        tasks,
+        variables,
+    )

@@ -5,9 +5,10 @@ from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
 from demitasse.ir.tuned import DEPTH_STEP
-from demitasse.support.sizes import ceil_div, hint, minimum, product, round_up
+from demitasse.support.sizes import ceil_div, hint, hints, minimum, product, round_up
 
 _TRANSFORM_OUTPUTS = 8  # transforming a block costs about as much as multiplying it for this many output channels
+_WEIGHT_CHUNK = 512  # filters transformed at a time, so that each point is written in runs
 _CACHED_WEIGHTS = 16  # times the second-level cache: larger weights come from memory on every pass over them
 
 
@@ -67,3 +68,21 @@ def winograd(writer: Writer) -> Launch:
     sizes = "x".join(str(window.size) for window in op.windows)
     name = f"winograd F({op.block[0]}x{op.block[1]},{sizes}) {tile}" + ", max pool" * (op.pool > 1)
     return Launch("winograd", name, tasks, variables)
+
+
+def winograd_weights(writer: Writer) -> Launch:
+    op, filters, arguments = writer.anchor.op, writer.anchor.inputs[0], writer.arguments
+    assert isinstance(op, tuned.WinogradWeights)
+    images, channels, *spans = hints(writer.kernel.shape)
+    taps, chunks = hints(filters.shape[2:]), ceil_div(channels, _WEIGHT_CHUNK)
+    arguments.add(channels=channels, chunks=chunks)
+    variables = {
+        "input": writer.input.function(arguments, [0, 2, 3, 1]),
+        "output": writer.output.function(arguments, [0, 2, 3, 1]),
+        "lines": [arithmetic(transforms(length, size).filter) for length, size in zip(op.block, taps, strict=True)],
+        "taps": taps,
+        "spans": spans,
+        "chunk": _WEIGHT_CHUNK,
+    }
+    tasks = writer.share(images * chunks, 4 * writer.anchor.count // writer.target.lanes)
+    return Launch("winograd_weights", "winograd weights", tasks, variables)

@@ -146,38 +146,45 @@ class _Chooser:
             return tuned.Stencil(op.windows, outputs, "dot")(x, packing.panels(filters, 1, self.target.lanes))
         if transformed := self.winograd(conv) or self.strided_winograd(conv):
             return transformed
-        padded, windows = build.pad_for(x, op.windows)
-        return self.product(padded, filters, windows, op.groups)
+        return self.product(x, filters, op.windows, op.groups)
 
     def product(self, x: Value, filters: Value, windows: tuple[ops.Window, ...], groups: int) -> Value:
-        outputs, depth = hint(filters.shape[0]), hint(product(filters.shape[1:]))
-        batch, _, *extents = expected_shape(ops.Conv(windows)(x, filters))
-        pixels = batch * math.prod(extents)
-        if pixels <= _FEW_ROWS and groups == 1 and set(x.shape[2:]) <= {1} and depth == x.shape[1]:
-            # Memory delivers long reads fastest, so there is one panel for each thread, if its sums fit in cache.
-            count = max(min(self.threads, outputs // (8 * LINE_FLOATS)), 1)
-            count *= math.ceil(outputs / count / _MOST_SUMS)
-            return tuned.Gemv(outputs)(x, packing.panels(filters, 1, hint(round_up(-(-outputs // count), LINE_FLOATS))))
-        sparse = self.is_sparse(x, filters)
-        tile = costs.direct(self.target, pixels, depth, outputs, groups, sparse).tile
+        conv = ops.Conv(windows, groups)(x, filters)
+        (outputs, *taps), channels = hints(filters.shape), hint(x.shape[1])
+        is_matrix = groups == 1 and set(x.shape[2:]) | set(conv.shape[2:]) <= {1} and math.prod(taps) == channels
+        if is_matrix and hint(x.shape[0]) <= _FEW_ROWS and not any(w.before or w.after for w in windows):
+            return self.matvec(x, filters)
+        choice = self.direct(conv)
         # The few planes of a picture are cheaper to read where they lie than to interleave.
-        planar = bool(windows) and groups == 1 and 1 < hint(x.shape[1]) < _FEW_PLANES and _is_given(x)
-        if planar := planar and windows[-1].size > 1 and windows[-1].dilation == 1:
-            filters = build.reshape(filters, (outputs, depth))
-        weights = packing.panels(filters, groups, tile.vectors * self.target.lanes)
-        return tuned.Gemm(windows, outputs, groups, tile, sparse=sparse, planar=planar)(x, weights)
+        has_planes = groups == 1 and 1 < channels < _FEW_PLANES and not choice.pairs and _is_given(x)
+        if planar := has_planes and bool(windows) and windows[-1].size > 1 and windows[-1].dilation == 1:
+            filters = build.as_matrix(filters, 1)
+        if choice.pairs:
+            x, filters = packing.paired(x, 1), packing.paired(filters, 1)
+        x, windows = build.pad_for(x, windows)
+        op = tuned.Gemm(windows, outputs, groups, choice.tile, sparse=choice.sparse, planar=planar, pairs=choice.pairs)
+        return op(x, packing.panels(filters, groups, choice.tile.vectors * self.target.lanes))
 
-    def is_sparse(self, x: Value, filters: Value) -> bool:
-        run, depth = hint(filters.shape[1]), hint(product(filters.shape[1:]))
-        return (self.force or (run >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x)
+    def matvec(self, x: Value, filters: Value) -> Value:
+        """Memory delivers long reads fastest, so there is one panel for each thread, if its sums fit in cache."""
+        outputs, pairs = hint(filters.shape[0]), self.target.precision == "bf16" and self.is_static(filters)
+        count = max(min(self.threads, outputs // (8 * LINE_FLOATS)), 1)
+        count *= math.ceil(outputs / count / _MOST_SUMS)
+        weights = packing.panels(filters, 1, hint(round_up(-(-outputs // count), LINE_FLOATS * (1 + pairs))))
+        return tuned.Gemv(outputs, pairs)(x, packing.paired_lines(weights) if pairs else weights)
 
-    def direct_cycles(self, conv: Value) -> float:
-        assert isinstance(conv.op, ops.Conv)
-        outputs, *depths = hints(conv.inputs[1].shape)
-        pixels = math.prod(expected_shape(conv)) // outputs
-        return costs.direct(
-            self.target, pixels, math.prod(depths), outputs, conv.op.groups, self.is_sparse(*conv.inputs)
-        ).cycles
+    def direct(self, conv: Value) -> costs.Choice:
+        """Plain, skipping zeros or in pairs of bfloat16s, whichever is cheapest."""
+        op, (x, filters) = conv.op, conv.inputs
+        assert isinstance(op, ops.Conv)
+        outputs, channels, *taps = hints(filters.shape)
+        pixels, depth = math.prod(expected_shape(conv)) // outputs, channels * math.prod(taps)
+        sparse = (self.force or (channels >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x)
+        choice = costs.direct(self.target, pixels, depth, outputs, op.groups, sparse)
+        if self.target.multiplies_pairs and op.groups == 1 and x.shape[1] == channels and channels % 2 == 0:
+            paired = costs.in_pairs(self.target, pixels, depth, outputs, math.prod(expected_shape(x)))
+            return paired if self.force or paired.cycles < choice.cycles else choice
+        return choice
 
     def winograd(self, conv: Value, pool: int = 1, to_beat: float | None = None) -> Value | None:
         op, (x, filters) = conv.op, conv.inputs
@@ -186,7 +193,7 @@ class _Chooser:
         if not _suits_winograd(op.windows) or op.groups == outputs > 1:
             return None
         choice = costs.winograd(self.target, expected_shape(conv), tuple(sizes), channels, op.groups, pool)
-        if not choice or not (self.force or choice.cycles < (to_beat or self.direct_cycles(conv))):
+        if not choice or not (self.force or choice.cycles < (to_beat or self.direct(conv).cycles)):
             return None
         weights = packing.winograd_panels(filters, op.groups, choice.tile.vectors * self.target.lanes, choice.block)
         return tuned.Winograd(op.windows, outputs, op.groups, choice.tile, choice.block, pool)(x, weights)
@@ -200,7 +207,7 @@ class _Chooser:
         ):
             return None
         copying = costs.COPY_CYCLES * math.prod(expected_shape(x))
-        return self.winograd(decompose.without_stride(x, filters, op), to_beat=self.direct_cycles(conv) - copying)
+        return self.winograd(decompose.without_stride(x, filters, op), to_beat=self.direct(conv).cycles - copying)
 
 
 def choose_algorithms(graph: Graph, target: Target, threads: int = 1, tuning: str = "auto") -> Graph:

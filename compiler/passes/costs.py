@@ -13,9 +13,11 @@ from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile
 # were fitted to timings of single layers on Zen 3.
 _FMA_LATENCY = 4
 _TILE_OVERHEAD = 25
+_STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as in a packed product
 _WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
 _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
 _TRANSFORM_CYCLES = 4  # per Winograd point and vector, on the way in or out
+_ROUNDING_CYCLES = 3  # per vector
 COPY_CYCLES = 1.5  # per element, for a copy that reorders them
 MOST_POINTS = 8  # per axis: beyond this, Winograd's rounding error passes 1e-5 of the largest output
 
@@ -25,6 +27,8 @@ class Choice:
     cycles: float
     tile: Tile
     block: tuple[int, ...] = ()  # Winograd's outputs per block; none for the direct algorithm
+    sparse: bool = False
+    pairs: bool = False
 
 
 def _tiles(target: Target) -> Iterator[Tile]:
@@ -51,6 +55,7 @@ def _product(
         streaming = tile.vectors / _CACHE_VECTORS_PER_CYCLE
         # No bound is ever quite hidden behind another.
         step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16
+        step += _STRIDED_CYCLES * cached
         panels = count * math.ceil(columns / width)
         compute = (
             math.ceil(rows / tile.rows)
@@ -60,11 +65,17 @@ def _product(
         fetch = 0 if cached else panels * depth * width * 4 / _WEIGHT_BYTES_PER_CYCLE
         return max(compute, fetch) + min(compute, fetch) / 3
 
-    return min((Choice(cycles(tile), tile) for tile in _tiles(target)), key=lambda choice: choice.cycles)
+    return min((Choice(cycles(tile), tile, sparse=sparse) for tile in _tiles(target)), key=lambda choice: choice.cycles)
 
 
 def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool) -> Choice:
     return _product(target, pixels, depth, outputs // groups, groups, sparse=sparse)
+
+
+def in_pairs(target: Target, pixels: int, depth: int, outputs: int, inputs: int) -> Choice:
+    """The direct algorithm on bfloat16s, to which so many `inputs` must first be rounded."""
+    product = _product(target, pixels, depth // 2, outputs, 1)
+    return Choice(product.cycles + inputs / target.lanes * _ROUNDING_CYCLES, product.tile, pairs=True)
 
 
 def contraction(target: Target, rows: int, depth: int, columns: int, groups: int = 1) -> Choice:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import demitasse
-from helpers import conv, fully_connected, inputs, layer, model, normal, pool, use_target, write
+from demitasse import caffe
+from helpers import assert_close, conv, fully_connected, inputs, layer, model, normal, pool, use_target, write
 
 THREE = "kernel_size: 3 pad: 1"
 MOSTLY_ZERO = layer("Power", "x", "b", "power_param { shift: -1.2 }") + layer("ReLU", "b", "a")
@@ -87,3 +88,30 @@ def test_long_sums_stay_accurate(folder, target):
     x = np.full((1, 1_000_003), 0.1, np.float32)
     net = demitasse.compile(write("net.prototxt", inputs(x=x.shape) + layer("Reduction")), target=target)
     assert net(x)["y"] == pytest.approx(100_000.3, rel=2e-5)
+
+
+def to_bfloat16(x):
+    bits = np.float32(x).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "shape", "text"),
+    [
+        ("bf16 direct", (2, 70, 5, 9), conv("x", "y", 67, "kernel_size: 1")),
+        ("bf16 direct", (1, 6, 9, 9), conv("x", "y", 20, THREE + " dilation: 2")),
+        ("bf16 matmul", (13, 134), fully_connected("x", "y", 273)),
+        ("bf16 matvec", (2, 1043), fully_connected("x", "y", 273)),
+    ],
+)
+def test_bfloat16_rounds_only_the_factors(folder, target, algorithm, shape, text):
+    files = model(folder, inputs(x=shape) + text)
+    net, x = files.compile(target=target, threads=3, precision="bf16"), normal(*shape)
+    if "matvec" not in algorithm and "avx512bf16" not in net.plan.platform.features:
+        return files.check(net, x=x)  # with no instruction for pairs, rounding would gain nothing
+    assert runs(net, algorithm)
+    exact = caffe.Net(files.prototxt, files.caffemodel, caffe.TEST)
+    exact.params["y"][0].data[...] = to_bfloat16(exact.params["y"][0].data)
+    assert_close(net(x)["y"], exact.forward(x=x if "matvec" in algorithm else to_bfloat16(x))["y"])
+    x.view(np.uint32).flat[0] = 0xFFFFFFFF
+    assert np.isnan(net(x)["y"]).any()
