@@ -38,6 +38,7 @@ class Target:
 
 
 _AVX = {
+    "multiply_add": '__asm__("vfmadd231ps %2, %1, %0" : "+v"(r) : "v"(a), "v"(b))',
     "prefetch_to_write": '__asm__ volatile("prefetchw %0" : : "m"(*p))',
     "sqrt": '__asm__("vsqrtps %1, %0" : "=v"(r) : "v"(a))',
     "max": '__asm__("vmaxps %2, %1, %0" : "=v"(r) : "v"(b), "v"(a))',

@@ -13,6 +13,7 @@ from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile
 # were fitted to timings of single layers on Zen 3.
 _FMA_LATENCY = 4
 _TILE_OVERHEAD = 25
+_SEARCH_CYCLES = 1  # to find the next term that is not zero
 _STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as in a packed product
 _WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
 _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
@@ -54,7 +55,7 @@ def _product(
         arithmetic, loads = tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 2
         streaming = tile.vectors / _CACHE_VECTORS_PER_CYCLE
         # No bound is ever quite hidden behind another.
-        step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16
+        step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16 + _SEARCH_CYCLES * sparse
         step += _STRIDED_CYCLES * cached
         panels = count * math.ceil(columns / width)
         compute = (

@@ -20,7 +20,9 @@ def product(rows):
 def chosen(value, target, tuning="auto"):
     after = choose_algorithms(graph(y=value), target, 2, tuning)
     after.verify()
-    return [each.op for each in after if isinstance(each.op, tuned.Tuned)]
+    return [
+        each.op for each in after if isinstance(each.op, tuned.Tuned) and not isinstance(each.op, tuned.WinogradWeights)
+    ]
 
 
 @pytest.mark.parametrize(
