@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from demitasse.report import MemoryPlan, memory_plan
 from demitasse.runtime import machine
 from demitasse.runtime.executor import Binding, Shapes
+from demitasse.runtime.locks import new_lock
 from demitasse.runtime.memory import NamedArrays
 from demitasse.runtime.native import Array
 from demitasse.runtime.plan import Plan
@@ -52,7 +52,7 @@ class Net:
     def __init__(self, origin: Origin, state: NamedArrays) -> None:
         self._origin, self._state = origin, state
         self._names = list(origin.inputs)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         convert = as_floats if origin.gpu is None else partial(_for_gpu, origin.gpu)
         self._converters = {
             name: partial(_as_pixels, shape[1]) if name in origin.pixel_inputs else convert

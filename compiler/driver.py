@@ -52,6 +52,7 @@ class Compiler:
         else:
             plan = self._run_passes(lowered)
             Cache().put(key, pickle.dumps(plan))
+            Cache().trim()
         return replace(
             plan,
             main=replace(plan.main, guards=lowered.guards),

@@ -1,11 +1,12 @@
 """Turning a run of layers into a graph of operations, checking every shape on the way."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from demitasse.compiler.definition import NetDefinition
 from demitasse.compiler.layers import LAYER_TYPES
-from demitasse.compiler.layers.context import MOST_ELEMENTS, Effects, Layer
+from demitasse.compiler.layers.context import MOST_AXES, MOST_ELEMENTS, Effects, Layer
 from demitasse.compiler.parameters import Parameters
 from demitasse.ir import ops
 from demitasse.ir.build import stop
@@ -39,8 +40,7 @@ class Trace:
         self.blobs = {name: ops.Input(shape, name)() for name, shape in inputs.items()}
         self.origins: dict[Value, Origins] = dict.fromkeys(self.blobs.values(), frozenset())
         for name, value in self.blobs.items():
-            if min(hints(value.shape), default=0) < 0 or hint(value.count) > MOST_ELEMENTS:
-                raise Error(f"{net.path}: input {quoted(name)} cannot have shape {shape_text(hints(value.shape))}")
+            _check_limits(value, f"{net.path}: input {quoted(name)}")
         self._caffe_floats = sum(hint(value.count) for value in self.blobs.values())
 
     def add(self, position: int, takes_gradient: Sequence[bool] | None = None) -> list[Value]:
@@ -106,6 +106,15 @@ def _tops(layer: Layer, bottoms: list[Value]) -> list[Value]:
     if len(layer.proto.param) > layer.parameter_count:
         raise Error(f"it has {len(layer.proto.param)} param blocks but only {layer.parameter_count} blobs")
     for top in tops:
-        if hint(top.count) > MOST_ELEMENTS:
-            raise Error(f"its top of shape {shape_text(hints(top.shape))} has more than {MOST_ELEMENTS:,} elements")
+        _check_limits(top, "its top")
     return tops
+
+
+def _check_limits(blob: Value, subject: str) -> None:
+    if blob.rank > MOST_AXES:
+        raise Error(f"{subject} has {blob.rank} axes; the limit is {MOST_AXES}")
+    sizes = hints(blob.shape)
+    if min(sizes, default=0) < 0:
+        raise Error(f"{subject} cannot have shape {shape_text(sizes)}")
+    if math.prod(filter(None, sizes)) > MOST_ELEMENTS:
+        raise Error(f"{subject} cannot have shape {shape_text(sizes)}, which is more than {MOST_ELEMENTS:,} elements")

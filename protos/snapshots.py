@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from demitasse.protos.hdf5 import FAILURES, writing_hdf5
 from demitasse.protos.schema import message_class
 from demitasse.protos.weights import Array, StoredBlob, decode, packed_blob, stored_blob
 from demitasse.support.errors import Error
@@ -49,9 +50,8 @@ def _write_binary(file: BinaryIO, state: SolverState) -> None:
 
 
 def _write_hdf5(file: BinaryIO, state: SolverState) -> None:
-    h5py = format_library("h5py")
     learned_net = os.fsencode(state.learned_net)
-    with h5py.File(file, "w") as root:
+    with writing_hdf5(file) as root:
         root["iter"], root["current_step"] = (np.array([n], np.int32) for n in (state.iteration, state.current_step))
         root["learned_net"] = np.array(learned_net, f"S{len(learned_net) + 1}")  # Caffe reads up to a zero
         root["resume"] = np.frombuffer(state.resume, np.uint8)
@@ -81,5 +81,5 @@ def _read_hdf5(data: bytes, path: StrPath) -> SolverState:
                 [StoredBlob(array) for array in history],
                 np.asarray(root["resume"]).tobytes() if "resume" in root else b"",
             )
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+    except FAILURES as error:
         raise Error(f"{path}: it is cut short, damaged or not an HDF5 .solverstate: {error}") from None

@@ -12,7 +12,10 @@ from demitasse.protos import custom
 from demitasse.protos.schema import POOL, Message, message_class
 from demitasse.protos.upgrade import upgrade_net, upgrade_solver
 from demitasse.support.errors import Error, quoted, suggestion
-from demitasse.support.files import StrPath, read_bytes
+from demitasse.support.files import StrPath, read_text
+
+MOST_NESTING = 32
+MOST_LAYERS = 100_000
 
 _TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\w+|[{}<>\n]""")
 
@@ -27,9 +30,8 @@ class NetFile:
 
 
 def read_net(path: StrPath) -> NetFile:
-    text = _read_text(path)
+    text, starts = _read_text(path)
     net = _parse(text, "caffe.NetParameter", path)
-    starts = _block_lines(text)
     origins = _upgrade_layers(net, path)
     layers, inputs = starts.get("layer") or starts.get("layers", []), starts.get("input_shape", [1])
     return NetFile(str(path), net, tuple(inputs[0] if origin is None else layers[origin] for origin in origins))
@@ -43,7 +45,7 @@ def net_file(message: Message, path: StrPath) -> NetFile:
 
 def read_solver(path: StrPath) -> Message:
     """A SolverParameter in the current format, as are the nets embedded in it."""
-    solver = _parse(_read_text(path), "caffe.SolverParameter", path)
+    solver = _parse(_read_text(path)[0], "caffe.SolverParameter", path)
     with _naming(path):
         upgrade_solver(solver)
     return solver
@@ -65,11 +67,10 @@ def _upgrade_layers(net: Message, path: StrPath) -> list[int | None]:
     return origins
 
 
-def _read_text(path: StrPath) -> str:
-    text = read_bytes(path).decode("utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise Error(f"{path}: this is not UTF-8 text; expected a prototxt, not weights, a plan or a UTF-16 file")
-    return text
+def _read_text(path: StrPath) -> tuple[str, dict[str, list[int]]]:
+    """The text and where its blocks start. Parsing is slow, so its limits are checked first."""
+    text = read_text(path, "a prototxt")
+    return text, _block_lines(text, path)
 
 
 def _parse(text: str, message_name: str, path: StrPath, with_plugins: bool = False) -> Message:
@@ -80,8 +81,6 @@ def _parse(text: str, message_name: str, path: StrPath, with_plugins: bool = Fal
             custom.load_plugins()
             return _parse(text, message_name, path, with_plugins=True)
         raise Error(f"{path}:{error.GetLine() or text.count(chr(10)) + 1}: {_explain(str(error))}") from None
-    except RecursionError:
-        raise Error(f"{path}: its blocks are nested too deeply") from None
     if missing := message.FindInitializationErrors():
         raise Error(f"{path}: required field {missing[0]} is missing")
     return message
@@ -114,23 +113,29 @@ def _explain(complaint: str) -> str:
     if found := re.search(r'Enum type "([\w.]+)" has no value named (.*)\.', complaint):
         enum = POOL.FindEnumTypeByName(found[1])
         return f"{found[2]} is not a {enum.name}; choose from {', '.join(enum.values_by_name)}"
-    complaint = re.sub(r"^\d+:\d+ : ", "", complaint).replace("\r", "")
+    complaint = re.sub(r"^\d+:\d+ : ", "", complaint)
     return complaint if len(complaint) < 300 else f"{complaint[:100]} ... {complaint[-150:]}"
 
 
-def _block_lines(text: str) -> dict[str, list[int]]:
+def _block_lines(text: str, path: StrPath) -> dict[str, list[int]]:
     """Where each outermost block starts, by field name. The protobuf parser keeps no positions."""
     starts: dict[str, list[int]] = {}
-    line, depth, field = 1, 0, ""
-    for token in _TOKEN.findall(text):
+    line, depth, layers, field, latest = 1, 0, 0, "", ""
+    for match in _TOKEN.finditer(text):
+        token = match[0]
         if token == "\n":
             line += 1
         elif token in "{<":
             if depth == 0:
                 starts.setdefault(field, []).append(line)
             depth += 1
+            layers += (field if depth == 1 else latest) in ("layer", "layers")
+            if depth > MOST_NESTING:
+                raise Error(f"{path}:{line}: its blocks are nested too deeply; the limit is {MOST_NESTING}")
+            if layers > MOST_LAYERS:
+                raise Error(f"{path}:{line}: it has too many layers; the limit is {MOST_LAYERS:,}")
         elif token in "}>":
             depth -= 1
-        elif depth == 0 and token.isidentifier():
-            field = token
+        elif token.isidentifier():
+            field, latest = field if depth else token, token
     return starts

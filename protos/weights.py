@@ -1,8 +1,8 @@
 """Reading and writing weight files: .caffemodel, binary or HDF5, and single blobs."""
 
 import io
-import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from demitasse.protos.hdf5 import FAILURES, writing_hdf5
 from demitasse.protos.schema import Message, message_class
 from demitasse.support.errors import Error, quoted
 from demitasse.support.files import StrPath, read_bytes, replacing
@@ -81,9 +82,10 @@ def stored_blob(blob: Message, place: str) -> StoredBlob:
         values = np.frombuffer(raw, kind, len(raw) // kind.itemsize).astype(np.float32)
     else:
         values = np.array(blob.double_data or blob.data, np.float32)
-    if values.size != math.prod(shape) or min(shape, default=0) < 0:
-        raise Error(f"{place}: a blob of shape {shape_text(shape)} holds {values.size} values")
-    return StoredBlob(values.reshape(shape), legacy)
+    if min(shape, default=0) >= 0:
+        with suppress(ValueError):  # another number of values, or a shape that no array can have
+            return StoredBlob(values.reshape(shape), legacy)
+    raise Error(f"{place}: a blob of shape {shape_text(shape)} holds {values.size} values")
 
 
 def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
@@ -99,7 +101,7 @@ def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
     try:
         with h5py.File(io.BytesIO(data)) as file:
             file["data"].visititems(visit)
-    except (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+    except FAILURES as error:
         raise Error(f"{path}: it is cut short, damaged or not a file of HDF5 weights: {error}") from None
     return layers
 
@@ -131,8 +133,7 @@ def write_weights(
 def write_hdf5_weights(
     path: StrPath, layers: Mapping[str, Sequence[Array]], diffs: Mapping[str, Sequence[Array]] | None = None
 ) -> None:
-    h5py = format_library("h5py")
-    with replacing(path) as raw, h5py.File(raw, "w") as file:
+    with replacing(path) as raw, writing_hdf5(raw) as file:
         for group, contents in {"data": layers, **({"diff": diffs} if diffs else {})}.items():
             root = file.create_group(group)
             for name, arrays in contents.items():

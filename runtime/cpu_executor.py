@@ -1,8 +1,9 @@
-"""Running a program on the CPU, where each run is one call into C."""
+"""Running a program on the CPU, where a run is one call into C unless it is long."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from demitasse.runtime.program import FAULT_FLOATS, Program, Step
 from demitasse.support.sizes import Bindings
 
 _FLOATS = ffi.typeof("float[]")
+_SMALL_ARENA = 16 << 20  # bytes: its runs are short, so a new size need not pay for counting their work
+_OPERATIONS_PER_CALL = 2 * 10**10  # about a tenth of a second
+_OPERATIONS_PER_BYTE = 10  # in the time that memory takes to move one
 
 
 class CpuExecutor(Executor):
@@ -42,6 +46,20 @@ class CpuExecutor(Executor):
         return pointers
 
     def _stretch(self, steps: Sequence[Step], size: Bindings, pointers: Any) -> Stretch:
+        # Python answers Ctrl-C only between calls. A program that changes state is never left half done.
+        if self._arena_bytes < _SMALL_ARENA or self.program.changes_state:
+            return self._call(steps, size, pointers)
+        work = accumulate(size(step.operations) + _OPERATIONS_PER_BYTE * size(step.traffic) for step in steps)
+        pieces = groupby(zip(work, steps, strict=True), lambda pair: pair[0] // _OPERATIONS_PER_CALL)
+        calls = [self._call([step for _, step in piece], size, pointers) for _, piece in pieces]
+
+        def run() -> None:
+            for call in calls:
+                call()
+
+        return run
+
+    def _call(self, steps: Sequence[Step], size: Bindings, pointers: Any) -> Stretch:
         words: list[int] = []
         most = 1
         for step in steps:

@@ -3,7 +3,6 @@
 import hashlib
 import sys
 import tempfile
-import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -13,6 +12,7 @@ import _cffi_backend
 import numpy as np
 from numpy.typing import NDArray
 
+from demitasse.runtime.locks import new_lock
 from demitasse.runtime.program import ALIGNMENT
 from demitasse.support.errors import Error
 from demitasse.support.files import replacing
@@ -25,7 +25,7 @@ ffi = _backend.FFI()
 
 # Libraries are never unloaded: the runner's threads outlive any net, and kernels are small and shared between nets.
 _loaded: dict[bytes, Any] = {}
-_loading = threading.Lock()
+_loading = new_lock()
 
 
 def _code_folder() -> AbstractContextManager[str]:

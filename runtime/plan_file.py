@@ -179,7 +179,7 @@ def read_plan(path: StrPath) -> Stored:
         return _unpack(_decode_header(front[:text_bytes], front[text_bytes:]), mapped, start)
     except _TooNew as novelty:
         raise Error(f"{path}: it uses {novelty}, which this demitasse does not know; upgrade demitasse") from None
-    except (zlib.error, ValueError, LookupError, TypeError) as error:
+    except (zlib.error, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise Error(f"{path}: the plan's header is damaged: {error}") from None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from demitasse.apps.features import Features
 from demitasse.protos.datum import encode_datum
+from demitasse.protos.hdf5 import writing_hdf5
 from demitasse.runtime.data.databases import new_database
 from demitasse.support.errors import Error, listed, quoted
 from demitasse.support.files import StrPath, replacing
@@ -47,7 +48,7 @@ def _npy(path: str, blob: str) -> Iterator[_Writer]:
 @contextmanager
 def _hdf5(path: str) -> Iterator[_Writer]:
     h5py = format_library("h5py")
-    with replacing(path) as raw, h5py.File(raw, "w") as file:
+    with replacing(path) as raw, writing_hdf5(raw) as file:
 
         def write(batch: Features) -> None:
             columns: dict[str, Any] = {
@@ -65,6 +66,7 @@ def _hdf5(path: str) -> Iterator[_Writer]:
                 dataset = file[name]
                 dataset.resize((start := len(dataset)) + len(array), axis=0)
                 dataset[start:] = array
+            file.check()
 
         yield write
 

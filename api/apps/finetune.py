@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from demitasse import models
 from demitasse.apps.classify import Classifier
-from demitasse.apps.folders import write_text
 from demitasse.apps.image_model import ImageModel
 from demitasse.apps.photos import find_photos, read_photo
 from demitasse.apps.preprocessing import Pixels
@@ -15,7 +14,7 @@ from demitasse.apps.training import Run, Training
 from demitasse.protos.datum import encode_datum
 from demitasse.runtime.data.databases import new_database
 from demitasse.support.errors import Error, listed, quoted
-from demitasse.support.files import StrPath
+from demitasse.support.files import StrPath, write_text
 
 
 class Result(NamedTuple):

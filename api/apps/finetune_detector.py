@@ -11,14 +11,13 @@ from demitasse import models
 from demitasse.apps.box_files import Marked, read_boxes
 from demitasse.apps.boxes import Boxes, average_precision, overlaps, rescaled
 from demitasse.apps.detect import Detector, propose, refuse_outside, search_library, shrunk
-from demitasse.apps.folders import write_text, writing
 from demitasse.apps.image_model import ImageModel
 from demitasse.apps.photos import read_photo
 from demitasse.apps.streams import Progress, Report, loading, warn
 from demitasse.apps.training import Run, Training
 from demitasse.runtime.data.source import naming
 from demitasse.support.errors import Error
-from demitasse.support.files import StrPath, replacing
+from demitasse.support.files import StrPath, replacing, write_text, writing
 
 _CONTEXT = 16 / 227  # of the input's side, as in the paper
 _LEAST_SCORE = 0.01  # that counts towards average precision

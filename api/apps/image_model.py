@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import demitasse
-from demitasse.apps.folders import write_text
 from demitasse.apps.preprocessing import Preprocessing
 from demitasse.compiler.definition import NetDefinition, define
 from demitasse.protos.schema import Message
 from demitasse.protos.text import read_net
+from demitasse.runtime.data.lists import read_lines
 from demitasse.support.errors import Error, quoted
-from demitasse.support.files import StrPath, read_bytes
+from demitasse.support.files import StrPath, read_bytes, write_text
 
 DEPLOY, WEIGHTS, LABELS, SETTINGS = "deploy.prototxt", "weights.caffemodel", "labels.txt", "model.json"
 
@@ -81,7 +81,7 @@ class ImageModel:
 
 
 def read_labels(path: StrPath) -> list[str]:
-    return [line.strip() for line in read_bytes(path).decode("utf-8-sig", "replace").rstrip().splitlines()]
+    return [line for _, line in read_lines(path, "labels", "replace")]
 
 
 def describe(folder: Path, deploy: Message, labels: Sequence[str], settings: dict[str, Any]) -> None:

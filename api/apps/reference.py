@@ -9,7 +9,6 @@ from typing import Any
 from demitasse import models
 from demitasse.apps import torch_resnets
 from demitasse.apps.downloads import download, from_hub
-from demitasse.apps.folders import new_folder, write_text
 from demitasse.apps.image_model import LABELS, SETTINGS, WEIGHTS, ImageModel, describe, read_labels
 from demitasse.apps.preprocessing import Preprocessing
 from demitasse.apps.streams import Progress
@@ -17,7 +16,7 @@ from demitasse.codegen.cache import Cache
 from demitasse.models import recipes
 from demitasse.protos.weights import write_weights
 from demitasse.support.errors import Error, quoted, suggestion
-from demitasse.support.files import StrPath, read_bytes
+from demitasse.support.files import StrPath, new_folder, read_bytes, write_text
 
 DEFAULT = "microsoft/resnet-50"
 BVLC = "http://dl.caffe.berkeleyvision.org"

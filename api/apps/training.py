@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 import demitasse
 from demitasse.apps import surgery
-from demitasse.apps.folders import refuse_existing, write_text, writing
 from demitasse.apps.image_model import WEIGHTS, ImageModel, describe
 from demitasse.apps.streams import Progress
 from demitasse.protos.schema import Message, message_class
@@ -20,7 +19,7 @@ from demitasse.protos.weights import read_weights
 from demitasse.runtime.launch import rank_count
 from demitasse.runtime.log import GlogFormatter, log
 from demitasse.support.errors import Error, quoted
-from demitasse.support.files import StrPath
+from demitasse.support.files import StrPath, refuse_existing, write_text, writing
 from demitasse.support.sizes import shape_text
 
 Example = TypeVar("Example")

@@ -10,6 +10,7 @@ import argparse
 import os
 
 from demitasse.commands.databases import BACKENDS
+from demitasse.support.files import refuse_existing
 
 _FILES = {"train": [f"data_batch_{number}.bin" for number in range(1, 6)], "test": ["test_batch.bin"]}
 
@@ -21,7 +22,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from demitasse.runtime.data.databases import refuse_existing
     from demitasse.runtime.data.datasets import read_cifar, write_dataset
     from demitasse.runtime.log import log
 

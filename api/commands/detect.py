@@ -41,10 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from demitasse.apps.box_files import read_boxes
     from demitasse.apps.detect import Detector, drawn, propose, refuse_outside, search_library
-    from demitasse.apps.folders import new_folder
     from demitasse.apps.photos import find_photos, read_photo
     from demitasse.apps.streams import loading
     from demitasse.runtime.data.source import naming
+    from demitasse.support.files import new_folder
 
     if bool(arguments.images) == bool(arguments.windows):
         raise Error("give either pictures, or --windows with a file that names them")

@@ -44,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> None:
     with team.failing_together(), reporting() as report:
         model = chosen_model(arguments)
         for path in arguments.output:
-            refuse_overwriting(path, model.weights, arguments.mean, *arguments.inputs)
+            refuse_overwriting(path, model.weights, *arguments.inputs)
         options = {name: getattr(arguments, name) for name in ("shard", "device", "threads")}
         batches = extract(model, arguments.inputs, arguments.blobs, team=team, report=report, **options)
         if team.leads:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from demitasse.commands.arrays import read_array
 from demitasse.commands.shared import add_threads_option, showing_progress
 from demitasse.support.errors import Error, quoted
-from demitasse.support.files import reading
 
 if TYPE_CHECKING:
     from demitasse.apps.image_model import ImageModel
@@ -38,22 +38,13 @@ def add_model_options(parser: argparse.ArgumentParser, required: bool = False) -
 
 
 def _read_mean(text: str) -> Any:
-    import numpy as np
-
     from demitasse.protos.weights import read_blob
 
     try:
         return [float(part) for part in text.split(",")]
     except ValueError:
         pass
-    if text.endswith(".npy"):
-        with reading(text) as file:
-            try:
-                mean = np.lib.format.read_array(file, allow_pickle=False)
-            except (ValueError, EOFError) as error:
-                raise Error(f"{text}: this is not a whole .npy file, as numpy.save writes: {error}") from None
-    else:
-        mean = read_blob(text)
+    mean = read_array(text) if text.endswith(".npy") else read_blob(text)
     return mean[0] if mean.ndim == 4 else mean
 
 

@@ -61,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.fit is not None:
         print(answer)
     elif arguments.html is not None:
-        refuse_overwriting(arguments.html, arguments.net, planner.path, arguments.weights)
+        refuse_overwriting(arguments.html, arguments.weights)  # which it has no need to read
         with replacing(arguments.html) as file:
             file.write(memory.as_html().encode())
     elif arguments.ir or arguments.source:

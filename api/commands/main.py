@@ -1,17 +1,21 @@
 """The `demitasse` command."""
 
 import argparse
+import io
 import os
 import pkgutil
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import NoReturn
 
 import demitasse
 from demitasse import commands
 from demitasse.support.errors import Error
+from demitasse.support.files import protecting_inputs
 
 _FIRST = ("classify", "finetune", "compile", "run", "inspect", "train", "test", "time")  # in the help
 _TRUE, _FALSE = ("", "1", "t", "true", "y", "yes"), ("0", "f", "false", "n", "no")
@@ -61,7 +65,19 @@ def _show_warning(message: Warning | str, *place: object, **more: object) -> Non
     print(f"demitasse: warning: {message}", file=sys.stderr)
 
 
+@contextmanager
+def _tidying_when_terminated() -> Iterator[None]:
+    """As after Ctrl-C, no half-written database or file is left behind."""
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr, for names that its encoding lacks
     parser, choices = _parsers()
     words = list(sys.argv[1:] if argv is None else argv)
     # As with Caffe, flags may come before the command. What follows `python` is the script's own.
@@ -71,17 +87,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_args(words)
         if name:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), protecting_inputs(), _tidying_when_terminated():
                 warnings.showwarning = _show_warning
                 arguments.execute(arguments)
         else:
             print(f"demitasse {demitasse.__version__}" if arguments.version else parser.format_help())
         sys.stdout.flush()
-    except Error as error:
-        print(f"demitasse: {error}", file=sys.stderr)
-        return 1
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Error, MemoryError, OSError) as error:  # the last when the output is redirected to a full disk
+        print(f"demitasse: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     return 0

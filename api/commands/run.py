@@ -15,7 +15,7 @@ import demitasse
 from demitasse.commands.arrays import read_array
 from demitasse.commands.shared import add_python_option, add_threads_option
 from demitasse.support.errors import Error, listed, quoted
-from demitasse.support.files import refuse_overwriting, replacing
+from demitasse.support.files import replacing
 from demitasse.support.sizes import shape_text
 
 
@@ -62,8 +62,6 @@ def execute(arguments: argparse.Namespace) -> None:
     else:
         net = demitasse.load(arguments.plan, arguments.weights, **where)
     files = _input_files(arguments.input, list(net.inputs))
-    if arguments.output:
-        refuse_overwriting(arguments.output, arguments.plan, arguments.weights, *files.values())
     outputs = net(**{name: read_array(path) for name, path in files.items()})
     if arguments.output:
         # Not numpy.savez, which would take an output named "file" for its own argument.

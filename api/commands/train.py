@@ -14,6 +14,8 @@ and SIGHUP snapshots and goes on. Python layers that the net names are imported 
 from __future__ import annotations
 
 import argparse
+import glob
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -24,6 +26,7 @@ from typing import TYPE_CHECKING
 from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, comma_list, named_gpus
 from demitasse.commands.shared import add_threads_option
 from demitasse.support.errors import Error
+from demitasse.support.files import is_input
 
 if TYPE_CHECKING:
     from demitasse.caffe.solver import Solver
@@ -66,7 +69,6 @@ def _answering_signals(solver: Solver, arguments: argparse.Namespace) -> Iterato
 def _progress_bar(solver: Solver) -> Iterator[None]:
     """In place of the log's lines for each iteration; the rest appear above it."""
     import logging
-    import re
 
     from rich import progress
     from rich.console import Console
@@ -91,6 +93,22 @@ def _progress_bar(solver: Solver) -> Iterator[None]:
             )
         )
         yield
+
+
+def _spare_inputs(solver: Solver) -> None:
+    """A snapshot cannot replace the files that training started from. Say so now, and not hours later."""
+    p = solver.param
+    for path in filter(is_input, glob.glob(f"{glob.escape(solver._prefix)}_iter_*")):
+        suffix = r"\.h5" * (p.snapshot_format == p.HDF5)
+        if not (found := re.search(rf"_iter_(\d+)\.(caffemodel|solverstate){suffix}$", path)):
+            continue
+        iteration = int(found[1])
+        is_last = p.snapshot_after_train and iteration == p.max_iter
+        is_due = is_last or (p.snapshot > 0 and iteration % p.snapshot == 0)
+        if iteration == solver.iter:
+            solver._snapshot_at = iteration  # it is there already
+        elif is_due and solver.iter < iteration <= p.max_iter:
+            raise Error(f"{path}: a snapshot would replace this input; rename it, or change snapshot_prefix")
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -129,6 +147,7 @@ def _train(arguments: argparse.Namespace, gpu: int | None) -> None:
     if arguments.snapshot:
         log.info(f"Resuming from {arguments.snapshot}")
         solver.restore(arguments.snapshot)
+    _spare_inputs(solver)
     with _answering_signals(solver, arguments), _progress_bar(solver) if shows_bar else nullcontext():
         solver.solve()
     log.info("Optimization Done.")

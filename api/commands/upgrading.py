@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from demitasse.support.files import refuse_overwriting, replacing
+from demitasse.support.files import replacing
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,6 @@ def add_files(parser: argparse.ArgumentParser) -> None:
 def rewrite(arguments: argparse.Namespace, read: Callable[[str], Any], binary: bool = False) -> None:
     from google.protobuf.text_format import MessageToString
 
-    refuse_overwriting(arguments.new, arguments.old)
     message = read(arguments.old)
     with replacing(arguments.new) as file:
         file.write(message.SerializeToString() if binary else MessageToString(message, as_utf8=True).encode())

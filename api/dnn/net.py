@@ -1,6 +1,5 @@
 """The Net of OpenCV 4's cv2.dnn."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from demitasse.dnn.settings import options_for
 from demitasse.net import as_floats
 from demitasse.protos.text import NetFile
 from demitasse.protos.weights import StoredLayers
+from demitasse.runtime.locks import new_lock
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error, listed, quoted, suggestion
 from demitasse.support.sizes import shape_text
@@ -50,7 +50,7 @@ class Net:
         self._target = 0
         self._options: Options | None = None
         self._last: tuple[int, Program] | None = None  # the nanoseconds that the last pass took, and what it ran
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     # Running
 

@@ -15,6 +15,7 @@ from demitasse.support.errors import Error
 from demitasse.support.sizes import Expr, Guard, Shape, Size, hint, hints, product, shape_text, symbol
 
 MOST_ELEMENTS = 2**31 - 1  # Caffe's limit for one blob
+MOST_AXES = 32  # Caffe's too
 LAST_EXACT_FLOAT = 2**24
 
 

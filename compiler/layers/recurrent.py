@@ -8,6 +8,8 @@ from demitasse.compiler.layers.registry import layer_type
 from demitasse.ir.build import aligned, as_matrix, concat, narrow, reshape, sigmoid, stop, tanh, where
 from demitasse.ir.value import Value
 
+_MOST_STEPS = 10_000
+
 
 @dataclass
 class _Sequence:
@@ -38,6 +40,7 @@ def _sequence(layer: Layer, x: Value, cont: Value, extras: tuple[Value, ...], ga
     layer.require(3 + exposed, ">=", 2 + len(extras), "it has {1} bottoms but takes at most {0}")
     steps, streams = layer.fixed(x.shape[0], "time steps"), x.shape[1]
     layer.require(steps, ">=", 1, "it has no time steps")
+    layer.require(_MOST_STEPS, ">=", steps, "it has {1} time steps; the limit is {0}, so feed them in parts")
     x = layer.conform(x, (steps, *x.shape[1:]), "the input")
     cont = reshape(layer.conform(stop(cont), (steps, streams), "the continuation bottom"), (steps * streams, 1))
     rows = input_rows(layer, x, 2)

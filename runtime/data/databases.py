@@ -11,9 +11,10 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, ClassVar
 
+from demitasse.runtime.data.source import naming
 from demitasse.runtime.launch import rank_count
 from demitasse.support.errors import Error, quoted
-from demitasse.support.files import StrPath
+from demitasse.support.files import StrPath, new_folder
 from demitasse.support.packages import format_library
 
 _COMMIT_BYTES = 32 << 20
@@ -274,22 +275,13 @@ class DatabaseWriter:
         self._waiting, self._size = [], 0
 
 
-def refuse_existing(path: StrPath) -> None:
-    if os.path.lexists(os.path.abspath(path)):
-        raise Error(f"{path}: it already exists; remove it, or choose another name for the new database")
-
-
 @contextmanager
 def new_database(path: StrPath, backend: str) -> Iterator[DatabaseWriter]:
     """A database that appears at `path` once the block ends without an error."""
-    kind, target = _backend_named(backend), os.path.abspath(path)
-    refuse_existing(path)
-    partial = os.path.join(os.path.dirname(target), f".partial-{os.urandom(8).hex()}")
-    with _writing(path):
-        os.mkdir(partial)
-    try:
-        with _writing(path):
-            opened = kind(partial, new=True)
+    kind = _backend_named(backend)
+    with new_folder(path) as partial:
+        with naming(f"{path}: cannot write it"):
+            opened = kind(str(partial), new=True)
         try:
             writer = DatabaseWriter(opened, path)
             yield writer
@@ -297,16 +289,3 @@ def new_database(path: StrPath, backend: str) -> Iterator[DatabaseWriter]:
         finally:
             with suppress(opened.failure):
                 opened.handle.close()
-        refuse_existing(path)
-        with _writing(path):
-            os.rename(partial, target)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-@contextmanager
-def _writing(path: StrPath) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, Error) as error:
-        raise Error(f"{path}: cannot write it: {getattr(error, 'strerror', None) or error}") from None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from demitasse.protos.hdf5 import FAILURES, writing_hdf5
 from demitasse.protos.schema import Message
 from demitasse.runtime.data.lists import read_lines
 from demitasse.runtime.data.order import Order
@@ -17,8 +18,6 @@ from demitasse.support.errors import Error, listed, quoted
 from demitasse.support.files import reading, replacing
 from demitasse.support.packages import format_library
 from demitasse.support.sizes import shape_text
-
-_FAILURES = (OSError, KeyError, ValueError, RuntimeError)  # what h5py raises
 
 
 class HDF5Loader(Loader):
@@ -46,7 +45,7 @@ class HDF5Loader(Loader):
     @contextmanager
     def _datasets(self, path: str) -> Iterator[list[Any]]:
         h5py = format_library("h5py")
-        with reading(path), naming(path, *_FAILURES), h5py.File(path, "r") as file:
+        with reading(path), naming(path, *FAILURES), h5py.File(path, "r") as file:
             for name in self._names:
                 if not isinstance(file.get(name), h5py.Dataset):
                     raise Error(f"it has no dataset for the top {quoted(name)}, only {listed(file)}")
@@ -130,14 +129,13 @@ class HDF5Sink:
                 raise Error(f"{self._path}: cannot write it: its folder is missing or read-only")
 
     def write(self, arrays: list[Array]) -> None:
-        h5py = format_library("h5py")
         arrays = [array.reshape(array.shape + (1,) * (4 - array.ndim)) for array in arrays]
         shapes = [array.shape[1:] for array in arrays]
         with naming(self._place):
             if len(arrays[0]) != len(arrays[1]):
                 raise Error(f"its bottoms have {len(arrays[0])} and {len(arrays[1])} rows, which must be equal")
             if not self._shapes:
-                with replacing(self._path, durable=False) as raw, h5py.File(raw, "w") as file:
+                with replacing(self._path, durable=False) as raw, writing_hdf5(raw) as file:
                     for name, array in zip(self._NAMES, arrays, strict=True):
                         file.create_dataset(name, data=array, maxshape=(None, *array.shape[1:]))
                 self._shapes = shapes
@@ -146,7 +144,11 @@ class HDF5Sink:
                 now, before = (" and ".join(map(shape_text, each)) for each in (shapes, self._shapes))
                 raise Error(f"{self._path}: rows of {now} cannot follow rows of {before}")
             # Closed between batches, the file is whole and free for others to read.
-            with naming(f"{self._path}: cannot write it", *_FAILURES), h5py.File(self._path, "r+") as file:
+            with (
+                naming(f"{self._path}: cannot write it", *FAILURES),
+                open(self._path, "r+b") as raw,
+                writing_hdf5(raw, "r+") as file,
+            ):
                 for name, array in zip(self._NAMES, arrays, strict=True):
                     rows = len(file[name])
                     file[name].resize(rows + len(array), axis=0)

@@ -1,22 +1,19 @@
-"""Text files that list other files."""
+"""Text files that list other files, or names."""
 
 import re
 
 from demitasse.support.errors import Error, quoted
-from demitasse.support.files import read_bytes
+from demitasse.support.files import StrPath, read_text
 
 # Caffe drops a label's fraction without a word. Only a fraction of zero loses nothing.
 _LABELLED = re.compile(r"(.*\S)\s+([-+]?\d{1,10})(?:\.0*)?")
 
 
-def read_lines(path: str) -> list[tuple[int, str]]:
+def read_lines(path: StrPath, things: str = "files", errors: str = "surrogateescape") -> list[tuple[int, str]]:
     """Each line that is not blank, stripped, after its number. Names that are not UTF-8 still open their files."""
-    text = read_bytes(path).decode("utf-8-sig", errors="surrogateescape")
-    if "\0" in text:
-        raise Error(f"{path}: this is not UTF-8 text; expected a list of files, one to a line")
-    numbered = enumerate(re.split("\r\n?|\n", text), 1)
+    numbered = enumerate(read_text(path, f"a list of {things}, one to a line", errors).split("\n"), 1)
     if not (lines := [(number, line.strip()) for number, line in numbered if line.strip()]):
-        raise Error(f"{path}: it lists no files")
+        raise Error(f"{path}: it lists no {things}")
     return lines
 
 

@@ -45,15 +45,20 @@ def _read_windows(path: str, root: str) -> list[_Window]:
         number, word = next(words, (number, ""))
         return word
 
+    def whole() -> int:
+        if abs(value := int(take())) >= 2**31:
+            raise ValueError
+        return value
+
     windows = []
     try:
         while mark := take():
             if mark != "#" or not take().isdecimal():
                 raise ValueError
             image = root + take()
-            *_, count = (int(take()) for _ in range(4))
+            *_, count = (whole() for _ in range(4))
             for _ in range(count):
-                label, overlap, box = int(take()), float(_single(take())), tuple(int(take()) for _ in range(4))
+                label, overlap, box = whole(), float(_single(take())), tuple(whole() for _ in range(4))
                 windows.append(_Window(image, number, label, overlap, box))
     except ValueError:
         raise Error(
@@ -101,7 +106,7 @@ class WindowLoader(Loader):
         objects = [window for window in windows if window.overlap >= settings.fg_threshold]
         limit = min(settings.fg_threshold, settings.bg_threshold)
         background = [window._replace(label=0) for window in windows if window.overlap < limit]
-        if wrong := next((window for window in objects if not 0 < window.label < 2**31), None):
+        if wrong := next((window for window in objects if window.label < 1), None):
             raise Error(f"{self._path}:{wrong.line}: a foreground window needs a label above 0, not {wrong.label}")
         return background, objects
 

@@ -165,7 +165,7 @@ def test_writing_is_all_or_nothing(backend):
         database.commit()
         raise KeyboardInterrupt
     assert os.listdir() == []
-    with pytest.raises(Error, match="absent/db: cannot write it"), new_database("absent/db", backend):
+    with pytest.raises(Error, match="null/db: cannot write it"), new_database(f"{os.devnull}/db", backend):
         pass
     with pytest.raises(Error, match="db: it already exists"), new_database("db", backend):
         Path("db").write_text("made meanwhile")
