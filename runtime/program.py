@@ -91,7 +91,7 @@ class Program:
             given = shapes[name]
             pairs = list(zip(expected, given, strict=False))
             if len(given) != len(expected) or any(isinstance(size, int) and size != actual for size, actual in pairs):
-                accepted = "x".join(str(size) if isinstance(size, int) else "any" for size in expected)
+                accepted = "x".join(str(size) if isinstance(size, int) else "?" for size in expected)
                 problem = f"input {quoted(name)} has shape {shape_text(given)} but the plan takes {accepted}"
                 if len(given) == len(expected) and all(size == n or not isinstance(size, int) for size, n in pairs[:2]):
                     problem += "; compile with --dynamic (dynamic=True) for a plan that takes other image sizes"

@@ -40,10 +40,10 @@ def registered_classes(types: Iterable[str]) -> dict[str, type]:
 
 def _has_layer_class() -> bool:
     """Whether the program defines anything that it could have registered."""
-    classes: set[type] = {object}
+    classes: list[type] = [object]
     children: Callable[[type], list[type]] = type.__subclasses__
     while classes and not any("getMemoryShapes" in vars(each) for each in classes):
-        classes = {child for each in classes for child in children(each)}
+        classes = list({id(child): child for each in classes for child in children(each)}.values())
     return bool(classes)
 
 

@@ -40,9 +40,9 @@ def test_a_plan_takes_any_batch_and_names_the_flag_for_other_sizes(files):
     net = demitasse.load("net.plan")
     assert net.memory == files.compile().memory
     files.check(net, data=normal(7, 3, 8, 8))
-    with refused("net.plan", "2x3x9x8", "anyx3x8x8", "--dynamic"):
+    with refused("net.plan", "2x3x9x8", "?x3x8x8", "--dynamic"):
         net(data=normal(2, 3, 9, 8))
-    with refused("2x4x8x8", "anyx3x8x8"):
+    with refused("2x4x8x8", "?x3x8x8"):
         net(data=normal(2, 4, 8, 8))
 
 
