@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
-from demitasse.compiler.passes import costs, decompose, packing
+from demitasse.compiler.passes import costs, decompose, packing, regrouping
 from demitasse.compiler.passes.pooling import halves
 from demitasse.compiler.passes.static import Static
 from demitasse.compiler.passes.zeros import has_many_zeros
@@ -16,6 +16,9 @@ from demitasse.support.sizes import Expr, hint, hints, product, round_up
 _FEW_ROWS = 4  # up to here a product waits on its weights, so skipping some is what counts
 _DEEP = 512  # terms for each thread, beside which adding up the threads' sums costs little
 _MOST_SUMS = 4096
+_BYTES_PER_TERM = 1024  # of cache: for one panel, the next, and the inputs
+_MOST_PARTS = 12
+_MANY_ROWS = 32
 _FEW_PLANES = 8
 _LEAST_SPARSE = 32  # channels: with fewer, finding the zeros costs what skipping them saves
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
@@ -144,7 +147,10 @@ class _Chooser:
         outputs = hint(filters.shape[0])
         if is_depthwise(conv):
             return tuned.Stencil(op.windows, outputs, "dot")(x, packing.panels(filters, 1, self.target.lanes))
-        if transformed := self.winograd(conv) or self.strided_winograd(conv):
+        count = math.gcd(op.groups, max(self.target.lanes // (outputs // op.groups), 1))
+        if transformed := self.winograd(
+            regrouping.merged(x, filters, op, count) if count > 1 else conv
+        ) or self.strided_winograd(conv):
             return transformed
         return self.product(x, filters, op.windows, op.groups)
 
@@ -154,6 +160,14 @@ class _Chooser:
         is_matrix = groups == 1 and set(x.shape[2:]) | set(conv.shape[2:]) <= {1} and math.prod(taps) == channels
         if is_matrix and hint(x.shape[0]) <= _FEW_ROWS and not any(w.before or w.after for w in windows):
             return self.matvec(x, filters)
+        is_reused = self.force or math.prod(expected_shape(conv)) >= _MANY_ROWS * outputs
+        if (
+            groups == 1
+            and is_reused
+            and x.shape[1] == filters.shape[1]
+            and (count := self.depth_parts(channels, math.prod(taps))) > 1
+        ):
+            return regrouping.summed(self.product(x, regrouping.split_filters(filters, count), windows, count), count)
         choice = self.direct(conv)
         # The few planes of a picture are cheaper to read where they lie than to interleave.
         has_planes = groups == 1 and 1 < channels < _FEW_PLANES and not choice.pairs and _is_given(x)
@@ -164,6 +178,13 @@ class _Chooser:
         x, windows = build.pad_for(x, windows)
         op = tuned.Gemm(windows, outputs, groups, choice.tile, sparse=choice.sparse, planar=planar, pairs=choice.pairs)
         return op(x, packing.panels(filters, groups, choice.tile.vectors * self.target.lanes))
+
+    def depth_parts(self, channels: int, depth: int) -> int:
+        """A sum so deep that a panel of its weights would leave the cache is formed in parts."""
+        most = LINE_FLOATS * 4 if self.force else self.target.l2_bytes // _BYTES_PER_TERM
+        counts = [count for count in range(1, _MOST_PARTS + 1) if channels % (count * LINE_FLOATS) == 0]
+        worthwhile = depth >= 2 * most and counts and not self.target.multiplies_pairs
+        return next((count for count in counts if depth <= count * most), counts[-1]) if worthwhile else 1
 
     def matvec(self, x: Value, filters: Value) -> Value:
         """Memory delivers long reads fastest, so there is one panel for each thread, if its sums fit in cache."""
@@ -181,7 +202,7 @@ class _Chooser:
         pixels, depth = math.prod(expected_shape(conv)) // outputs, channels * math.prod(taps)
         sparse = (self.force or (channels >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x)
         choice = costs.direct(self.target, pixels, depth, outputs, op.groups, sparse)
-        if self.target.multiplies_pairs and op.groups == 1 and x.shape[1] == channels and channels % 2 == 0:
+        if self.target.multiplies_pairs and op.groups == 1 and x.shape[1] == filters.shape[1] and channels % 2 == 0:
             paired = costs.in_pairs(self.target, pixels, depth, outputs, math.prod(expected_shape(x)))
             return paired if self.force or paired.cycles < choice.cycles else choice
         return choice

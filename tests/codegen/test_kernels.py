@@ -14,6 +14,9 @@ KERNELS = {
     "pointwise": ("direct", 19, layer("AbsVal", "x", "a") + conv("a", "y", 67)),
     "sparse": ("sparse direct", 149, MOSTLY_ZERO + conv("a", "y", 67)),
     "sparse taps": ("sparse direct", 70, MOSTLY_ZERO + conv("a", "y", 34, THREE + " stride: 2 group: 2")),
+    "deep": ("direct", 160, conv("x", "y", 19, "kernel_size: 1")),
+    "narrow groups": ("winograd", 24, conv("x", "y", 16, THREE + " group: 8")),
+    "transposition": ("transposition", 37, layer("Permute", settings="permute_param { order: [0, 3, 2, 1] }")),
     "planes": ("direct", 3, conv("x", "y", 20, "kernel_size: 2 pad: 1 stride: 2")),
     "grouped": ("direct", 18, conv("x", "y", 34, "kernel_size: 3 stride: 2 pad: 1 group: 2")),
     "winograd": ("winograd", 17, conv("x", "y", 35, THREE)),
@@ -115,3 +118,10 @@ def test_bfloat16_rounds_only_the_factors(folder, target, algorithm, shape, text
     assert_close(net(x)["y"], exact.forward(x=x if "matvec" in algorithm else to_bfloat16(x))["y"])
     x.view(np.uint32).flat[0] = 0xFFFFFFFF
     assert np.isnan(net(x)["y"]).any()
+
+
+def test_an_image_too_large_for_the_cache(folder):
+    files = model(folder, inputs(x=(1, 20, 250, 230)) + conv("x", "y", 24, THREE))
+    net = files.compile(threads=2)
+    assert any("expect_pixels" in source for source in net.plan.sources)
+    files.check(net, x=normal(1, 20, 250, 230))

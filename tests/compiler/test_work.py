@@ -15,5 +15,5 @@ from helpers import conv, fully_connected, inputs, pool, write
 )
 def test_a_kernel_knows_its_work(folder, text, operations, floats):
     plan = demitasse.compile(write("net.prototxt", inputs(x=(1, 32, 10, 10)) + text)).plan
-    (step,) = (step for step in plan.main.steps if step.algorithm != "elementwise")
+    (step,) = (step for step in plan.main.steps if step.algorithm not in ("elementwise", "transposition"))
     assert (hint(step.operations), hint(step.traffic)) == (operations, 4 * floats)
