@@ -63,9 +63,13 @@ def _summed_to(g: Value, shape: Shape) -> Value:
 
 
 def _first_maximum(g: Value, y: Value, x: Value, axes: tuple[int, ...]) -> Value:
-    positions = ops.Positions(tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape)))()
-    first = -reduce("max", where(build.equal(x, y), -positions, -build.FLOAT_MAX), axes)
-    return where(build.equal(positions, first), g, 0)
+    """Found axis by axis, as a float cannot number all the pixels of a large image."""
+    chosen = build.equal(x, y)
+    for axis in axes:
+        positions = build.arange(x.shape[axis], axis, x.rank)
+        first = -reduce("max", where(chosen, -positions, -build.FLOAT_MAX), axes)
+        chosen = chosen * build.equal(positions, first)
+    return where(chosen, g, 0)
 
 
 def _folded(g: Value, x: Value, windows: tuple[ops.Window, ...]) -> Value:

@@ -54,6 +54,10 @@ class Layer:
         self.require(size, "==", hint(size), f"it was compiled for {{1}} {what}, not {{0}}")
         return hint(size)
 
+    def numbered(self, count: Size, what: str) -> None:
+        """Check that a float can tell so many things apart."""
+        self.require(LAST_EXACT_FLOAT, ">=", count, f"it has {{1}} {what}; the limit is {{0}}")
+
     def positive(self, settings: Message, name: str) -> int:
         number: int = getattr(settings, name)
         self.require(number, ">=", 1, f"{name} is {{0}} but must be at least 1")

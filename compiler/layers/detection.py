@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from demitasse.compiler.layers.context import LAST_EXACT_FLOAT, Layer
+from demitasse.compiler.layers.context import Layer
 from demitasse.compiler.layers.registry import layer_type
 from demitasse.compiler.layers.selection import positions_where
 from demitasse.ir import build, ops
@@ -53,7 +53,7 @@ def _moved(priors: Value, offsets: Value) -> Value:
 def _survivors(layer: Layer, boxes: Value, scores: Value, top_k: int, most: int, *limits: float) -> tuple[Value, Value]:
     """After suppression, each class's best boxes' indices and scores; the lowest float is the score of no box."""
     layer.require(scores.shape[2], ">=", 1, "it has no boxes to choose from")
-    layer.require(LAST_EXACT_FLOAT, ">=", scores.shape[1] * scores.shape[2], "it has {1} scores; the limit is {0}")
+    layer.numbered(scores.shape[1] * scores.shape[2], "scores")
     if not all(map(math.isfinite, limits)):
         raise Error("its thresholds must be finite")
     candidates = minimum(top_k, scores.shape[2]) if top_k > 0 else scores.shape[2]

@@ -48,6 +48,7 @@ def _counted(p: Message, labels: Value) -> Value:
 
 def _classes(layer: Layer, p: Message, scores: Value, axis: int, labels: Value) -> tuple[Value, Value]:
     """The labels, shaped like `scores` but for size 1 on `axis`, with 0 for an ignored one; and which count."""
+    layer.numbered(scores.shape[axis], "classes")
     labels = truncate(layer.reshape(labels, replaced(scores.shape, axis, 1), "labels"))
     counted = _counted(p, labels)
     return where(counted, labels, 0), counted
@@ -116,6 +117,7 @@ def multinomial_logistic_loss(layer: Layer, probabilities: Value, labels: Value)
 def hinge_loss(layer: Layer, scores: Value, labels: Value) -> Value:
     batch = _batch(layer, scores, labels)
     scores = as_matrix(scores, 1)
+    layer.numbered(scores.shape[1], "classes")
     classes = arange(scores.shape[1], 1, 2)
     true_class = ops.Gather(1)(classes, layer.reshape(labels, (batch, 1), "labels"))  # refuses a label out of range
     margins = maximum(1 + where(equal(classes, true_class), -scores, scores), 0)

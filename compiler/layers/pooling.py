@@ -69,6 +69,8 @@ def pooling(layer: Layer, x: Value) -> list[Value]:
     if p.global_pooling:
         if any(map(p.HasField, ("kernel_size", "kernel_h", "kernel_w"))) or strides != [1, 1] or any(pads):
             raise Error("global_pooling takes no kernel size, stride or pad")
+        for extent in x.shape[2:] * (method == "MAX"):
+            layer.numbered(extent, "pixels along one axis")
         if method != "STOCHASTIC" and not wants_mask:
             return [mean(x, (2, 3)) if method == "AVE" else reduce("max", x, (2, 3))]
         x = layer.with_fixed(x, (2, 3))
@@ -81,6 +83,7 @@ def pooling(layer: Layer, x: Value) -> list[Value]:
     y = _pool(layer, method, x, windows)
     if method != "MAX" or not wants_mask:
         return [y]
+    layer.numbered(x.shape[2] * x.shape[3], "pixels for its mask to name")
     positions = unfold(ops.Positions((1, 1, *x.shape[2:]))(), windows, fill=-1)
     return [y, stop(_best_in_window(unfold(x, windows, -FLOAT_MAX), y, positions))]
 

@@ -34,6 +34,7 @@ def roi_pooling(layer: Layer, x: Value, regions: Value) -> Value:
         return floor(index * step) + first, ceil((index + 1) * step) + first
 
     xs, ys = edges(left, right, 2, layer.positive(p, "pooled_w")), edges(top, bottom, 1, layer.positive(p, "pooled_h"))
+    layer.numbered(x.shape[2] * x.shape[3], "pixels in each channel")
     return _pooled("max", build.move_axis(x, 1, 3), image, xs, ys)
 
 
@@ -50,6 +51,7 @@ def psroi_pooling(layer: Layer, x: Value, regions: Value) -> Value:
         step, index = maximum(end - start, 0.1) / side, arange(side, axis, 4)
         return floor(index * step + start), ceil((index + 1) * step + start)
 
+    layer.numbered(batch * side**2, "bins in all its images")
     # Each bin has channels of its own, so it is given an image of its own.
     by_bin = transpose(reshape(x, (batch, outputs, side**2, *extents)), (0, 2, 3, 4, 1))
     image = image * side**2 + ops.Positions((1, side, side, 1))()

@@ -9,6 +9,7 @@ from demitasse.ir.value import Value
 
 def positions_where(layer: Layer, mask: Value) -> Value:
     """The row-major positions at which `mask` is not 0: a vector whose length the data decides. One to a layer."""
+    layer.numbered(mask.count, "rows to choose from")
     count = layer.count(mask.count)
     return narrow(ops.Nonzero(count)(reshape(mask, (mask.count,))), 0, 1, count)
 
@@ -21,6 +22,7 @@ def arg_max(layer: Layer, x: Value) -> Value:
     lines = move_axis(x, axis, x.rank - 1) if p.HasField("axis") else as_matrix(x, 1)
     rows = as_matrix(lines, lines.rank - 1)
     layer.require(rows.shape[1], ">=", k, "top_k is {1} but there are only {0} values")
+    layer.numbered(rows.shape[1], "values to choose from")
     indices = ops.TopK(k)(rows)
     values = stop(ops.Gather(1)(rows, indices))
     if p.HasField("axis"):
