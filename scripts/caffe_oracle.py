@@ -5,9 +5,12 @@ Each line of input names a folder that holds a question. The answer is written b
 
 import os
 import sys
+import types
 
-import caffe
 import numpy as np
+
+sys.modules["caffe.io"] = types.ModuleType("io")  # whose imports take seconds
+import caffe  # noqa: E402
 
 
 def answer():

@@ -12,8 +12,9 @@ import tempfile
 import time
 import traceback
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import chdir
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -28,10 +29,12 @@ from trials import Inconclusive, Settings, Trial  # noqa: E402
 
 from demitasse.codegen.cache import Cache  # noqa: E402
 from demitasse.codegen.targets import TARGETS  # noqa: E402
+from demitasse.export import to_c  # noqa: E402
 from demitasse.protos.text import read_net  # noqa: E402
 from demitasse.runtime import machine  # noqa: E402
 from demitasse.runtime.log import log  # noqa: E402
 from demitasse.runtime.session import Session  # noqa: E402
+from helpers import call, outputs_of  # noqa: E402
 
 
 class Caffe:
@@ -70,11 +73,24 @@ def out_of_place(prototxt):
     return text_format.MessageToString(net)
 
 
+def emulated(net):
+    """An ARM net as a function: its exported library, under QEMU."""
+    to_c(net, "library")
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu"]
+    call(*zig, "library/main.c", *Path("library").glob("*.a"), "-o", "main", "-lm")
+    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "main"]
+    return lambda **arrays: outputs_of(command, arrays.values(), net.outputs)
+
+
 def algorithms_in(plan):
     """Without their tiles and window sizes."""
     steps = (*plan.main.steps, *plan.prepare.steps)
     names = {re.sub(r" (F\(.*\)|\d+x\d+)", "", step.algorithm) for step in steps}
-    return names | {"planar direct" for _ in re.findall("planar", plan.ir)}
+    return names | ({"planar direct"} if "planar" in plan.ir else set())
+
+
+def runs_here(name):
+    return TARGETS[name].machine == machine.architecture() and machine.features() >= set(TARGETS[name].features)
 
 
 def try_net(record, parts, settings, caffe):
@@ -85,14 +101,14 @@ def try_net(record, parts, settings, caffe):
         plans.append(plan)
         start(session, plan, *arguments, **named)
 
-    with tempfile.TemporaryDirectory() as folder, patch.object(Session, "__init__", noting):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), patch.object(Session, "__init__", noting):
         trial = Trial(seed, settings, Path(folder), caffe if settings.stock else None)
+        checks = {"forward": trial.forward if runs_here(settings.target) else partial(trial.forward, emulated)}
+        checks["step"] = trial.step
         for part in parts:
             try:
-                with ExitStack() as memory:
-                    memory.enter_context(poisoned_allocations())
-                    memory.enter_context(poisoned_steps(seed % 7 > 1))  # which also changes how threads meet
-                    record[part] = "nothing to learn" if getattr(trial, part)() is False else "agrees"
+                with poisoned_allocations(), poisoned_steps(seed % 7 > 1):  # not all: it changes how threads meet
+                    record[part] = "nothing to learn" if checks[part]() is False else "agrees"
             except Inconclusive:
                 record[part] = "inconclusive"
             except Exception:
@@ -109,25 +125,26 @@ def try_net(record, parts, settings, caffe):
 
 def summarize(records):
     agreed = [record for record in records if record["forward"] == "agrees"]
-    tables = {part: [r[part] for r in records if part in r] for part in ("forward", "step")}
-    tables |= {part: [r[part] for r in records if part in r] for part in ("forward with Caffe", "step with Caffe")}
+    parts = ("forward", "step", "forward with Caffe", "step with Caffe")
+    tables = {part: [record[part] for record in records if part in record] for part in parts}
     tables |= {field: [record[field] for record in agreed] for field in ("target", "threads", "tuning")}
     tables |= {field: [name for record in agreed for name in record[field]] for field in ("algorithms", "layers")}
-    for title, entries in tables.items():
-        print(f"{title}:", ", ".join(f"{entry} {count}" for entry, count in Counter(entries).most_common()))
+    for title in filter(tables.get, tables):
+        print(f"{title}:", ", ".join(f"{entry} {count}" for entry, count in Counter(tables[title]).most_common()))
     faults = [record["seed"] for record in records if "FAULT" in record.values()]
     print("faults:", *faults or ["none"])
     return bool(faults)
 
 
 def main():
-    here = [t for t in TARGETS.values() if t.machine == machine.architecture() and machine.features() >= {*t.features}]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", help="FIRST:END, or FIRST:END:STEP")
     parser.add_argument("--caffe", metavar="PYTHON", help="real Caffe's interpreter, which checks every third seed")
-    parser.add_argument("--targets", nargs="+", default=[target.name for target in here])
+    parser.add_argument("--targets", nargs="+", default=[*filter(runs_here, TARGETS)], help="aarch64 is emulated")
     parser.add_argument("--step-every", type=int, default=1, metavar="N", help="take a solver's step on one net in N")
-    parser.add_argument("--log", type=Path, help="add a line for each net, and skip what it already has")
+    parser.add_argument(
+        "--log", type=lambda name: Path(name).resolve(), help="add a line for each net, and skip what it already has"
+    )
     parser.add_argument("--seconds", type=float, default=np.inf, help="start no net after this long")
     options = parser.parse_args()
 
@@ -141,9 +158,11 @@ def main():
     caffe = options.caffe and Caffe(options.caffe)
     for seed in seeds:
         record = records.get(seed, {"seed": seed})
-        parts = [part for part in ["forward", "step"][: 1 + (seed % options.step_every == 0)] if part not in record]
+        settings = Settings.of(seed, options.targets)
+        trains = seed % options.step_every == 0 and runs_here(settings.target)
+        parts = [part for part in ["forward", "step"][: 1 + trains] if part not in record]
         if parts and time.monotonic() < deadline:
-            records[seed] = try_net(record, parts, Settings.of(seed, options.targets), caffe)
+            records[seed] = try_net(record, parts, settings, caffe)
             if options.log:
                 with options.log.open("a") as file:
                     print(json.dumps(records[seed]), file=file)

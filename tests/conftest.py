@@ -3,13 +3,9 @@ import shutil
 import tempfile
 from importlib.util import find_spec
 
-import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("helpers", "random_nets")
-
-_MARGIN = 64  # floats on either side of an allocation; a whole number of cache lines
-_POISON = 0x7FC0BEEF  # a NaN that no arithmetic on ordinary numbers gives
+pytest.register_assert_rewrite("helpers", "poison", "trials")
 
 
 def pytest_configure(config):
@@ -27,23 +23,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def poisoned_memory(monkeypatch):
-    """Arenas and prepared weights start as NaN, between margins that no kernel may write to."""
-    from demitasse.runtime import cpu_executor, native, session
+def poisoned_memory():
+    from poison import poisoned_allocations, poisoned_steps
 
-    blocks = []
-
-    def allocate(floats, purpose):
-        block = native.allocate(floats + 2 * _MARGIN, purpose)
-        block.view(np.uint32)[:] = _POISON
-        blocks.append((purpose, block.view(np.uint32)))
-        return block[_MARGIN:-_MARGIN]
-
-    for module in (cpu_executor, session):
-        monkeypatch.setattr(module, "allocate", allocate)
-    yield
-    for purpose, block in blocks:
-        assert (np.r_[block[:_MARGIN], block[-_MARGIN:]] == _POISON).all(), f"a kernel wrote outside {purpose}"
+    with poisoned_allocations(), poisoned_steps():
+        yield
 
 
 @pytest.fixture

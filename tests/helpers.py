@@ -1,5 +1,6 @@
 """What many tests share: writing nets and weights, reference results, and small graphs."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -156,6 +157,23 @@ def python(*arguments, env=None):
     """Run a new interpreter to its end."""
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+
+
+def call(*words, status=0):
+    done = subprocess.run([*map(str, words)], capture_output=True, text=True, timeout=300)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status else done.stdout
+
+
+def outputs_of(command, arrays, names):
+    """What an exported library's `main` writes, in the shapes that it prints."""
+    for number, array in enumerate(arrays):
+        array.tofile(f"in{number}.raw")
+    results = [f"out{number}.raw" for number in range(len(names))]
+    lines = call(*command, *(f"in{number}.raw" for number in range(len(arrays))), *results).splitlines()
+    shapes = [[*map(int, re.findall(r"\d+", line.rpartition(":")[2]))] for line in lines[-len(names) :]]
+    found = zip(names, results, shapes, strict=True)
+    return {name: np.fromfile(path, np.float32).reshape(shape) for name, path, shape in found}
 
 
 # Targets

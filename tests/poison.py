@@ -1,6 +1,8 @@
 """Memory in which a kernel's mistakes show: whatever it must not read is NaN, and what it must not write is watched."""
 
-from contextlib import contextmanager
+import ctypes
+import math
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from unittest.mock import patch
 
@@ -12,7 +14,7 @@ from demitasse.runtime import cpu_executor, machine, native, session
 from demitasse.runtime.cpu_executor import CpuExecutor
 from demitasse.runtime.program import Step
 
-_MARGIN = 64  # floats on either side of an allocation; a whole number of cache lines
+_MARGIN = 256  # floats on either side of an allocation; a whole number of cache lines
 _POISON = 0x7FC0BEEF  # a NaN that no arithmetic on ordinary numbers gives
 _MOST_FLOATS = 2**20  # in an arena that is poisoned between steps; only examples have more, and they would crawl
 _FILL = f"""
@@ -21,22 +23,49 @@ void kernel(const long long *table, unsigned *const *buffers, long long task, lo
 }}
 """
 _plain_stretch = CpuExecutor._stretch
+_plain_pointers = CpuExecutor._pointers
+_process = ctypes.pythonapi
+UNDER_ASAN = hasattr(_process, "__asan_init")  # see scripts/sanitize
+
+
+def _tell_asan(verb, block):
+    for margin in (block[:_MARGIN], block[-_MARGIN:]) * UNDER_ASAN:
+        _process[f"__asan_{verb}_memory_region"](ctypes.c_void_p(margin.ctypes.data), ctypes.c_size_t(margin.nbytes))
 
 
 @contextmanager
 def poisoned_allocations():
-    """Arenas and prepared weights start as NaN, between margins that no kernel may write to."""
+    """Arenas and prepared weights start as NaN, between margins that no kernel may write to.
+
+    Under AddressSanitizer, each buffer has margins of its own, which may not be read either.
+    """
     blocks = []
 
     def allocate(floats, purpose):
         block = native.allocate(floats + 2 * _MARGIN, purpose)
         block.view(np.uint32)[:] = _POISON
         blocks.append((purpose, block.view(np.uint32)))
+        _tell_asan("poison", block)
         return block[_MARGIN:-_MARGIN]
 
-    with patch.object(cpu_executor, "allocate", allocate), patch.object(session, "allocate", allocate):
+    def pointers_apart(executor, offsets, size):
+        pointers = _plain_pointers(executor, offsets, size)
+        for index in offsets:
+            buffer = executor.program.buffers[index]
+            pointers[index] = native.ffi.cast("float *", allocate(size(buffer.bytes) // 4, buffer.name).ctypes.data)
+        return pointers
+
+    def pack_apart(shapes):
+        return {name: allocate(math.prod(shape), name).reshape(shape) for name, shape in shapes.items()}, None
+
+    changes = [(cpu_executor, "allocate", allocate), (session, "allocate", allocate)]
+    changes += [(CpuExecutor, "_pointers", pointers_apart), (session, "pack", pack_apart)] * UNDER_ASAN
+    with ExitStack() as stack:
+        for change in changes:
+            stack.enter_context(patch.object(*change))
         yield
     for purpose, block in blocks:
+        _tell_asan("unpoison", block)
         assert (np.r_[block[:_MARGIN], block[-_MARGIN:]] == _POISON).all(), f"a kernel wrote outside {purpose}"
 
 

@@ -7,7 +7,6 @@ import ctypes
 import os
 import re
 import shlex
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ from demitasse.commands.main import main
 from demitasse.export import to_c
 from demitasse.export.c.sources import CPUID
 from demitasse.runtime import machine
-from helpers import Model, assert_close, conv, inputs, layer, model, normal, refused, write
+from helpers import Model, assert_close, call, conv, inputs, layer, model, normal, outputs_of, refused, write
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"),
@@ -53,27 +52,10 @@ SSD = (
 )
 
 
-def call(*words, status=0):
-    done = subprocess.run([*map(str, words)], capture_output=True, text=True, timeout=300)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stderr if status else done.stdout
-
-
 def link_main(library, *flags, compiler=("gcc",)):
     """With the static library that came with it, which is quicker than `make`."""
     call(*compiler, library / "main.c", *library.glob("*.a"), "-o", library / "main", *flags, "-lm")
     return library / "main"
-
-
-def outputs_of(command, arrays, names):
-    """What a `main` writes, in the shapes that it prints."""
-    for number, array in enumerate(arrays):
-        array.tofile(f"in{number}.raw")
-    results = [f"out{number}.raw" for number in range(len(names))]
-    lines = call(*command, *(f"in{number}.raw" for number in range(len(arrays))), *results).splitlines()
-    shapes = [[*map(int, re.findall(r"\d+", line.rpartition(":")[2]))] for line in lines[-len(names) :]]
-    found = zip(names, results, shapes, strict=True)
-    return {name: np.fromfile(path, np.float32).reshape(shape) for name, path, shape in found}
 
 
 def check(files, *command, **arrays):
