@@ -1,5 +1,6 @@
 """Loading machine code, and memory to run it on."""
 
+import ctypes
 import hashlib
 import sys
 import tempfile
@@ -55,9 +56,10 @@ def _load(codes: Sequence[bytes]) -> None:
             try:
                 with _code_folder() as folder:
                     for code in missing:
-                        _loaded[code] = _backend.load_library(
-                            str(_file_of(code, folder)), ffi.RTLD_NOW | ffi.RTLD_LOCAL
-                        )
+                        path = str(_file_of(code, folder))
+                        _loaded[code] = _backend.load_library(path, ffi.RTLD_NOW | ffi.RTLD_LOCAL)
+                        # cffi closes its handle as Python exits, when a worker may be in this code. ctypes never does.
+                        ctypes.CDLL(path)
             except OSError as error:
                 raise Error(f"cannot load compiled code: {error}; TMPDIR must name a folder that allows it") from None
 

@@ -92,7 +92,7 @@ class Reader:
         process = self.start(list(words))
         output = process.communicate(timeout=300)[0]
         if process.returncode:
-            raise Failure(f"{words[-1]}\n{output[-3000:]}")
+            raise Failure(f"status {process.returncode} from {words[-1]}\n{output[-3000:]}")
 
     def serve(self, command: str) -> None:
         """On a free port, which later commands get in place of the page's."""
