@@ -17,6 +17,10 @@ _SUFFIX = ".entry"
 _DIGEST_BYTES = 32
 
 
+def user_caches() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+
+
 def _is_trusted(status: os.stat_result) -> bool:
     """Entries are run, so only their user and root may have written them."""
     if not hasattr(os, "geteuid"):
@@ -32,8 +36,7 @@ class Cache:
     """An entry is its contents and then a digest of them and its name. A damaged or untrusted one counts as missing."""
 
     def __init__(self) -> None:
-        base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self.folder = Path(os.environ.get("DEMITASSE_CACHE") or Path(base, "demitasse"))
+        self.folder = Path(os.environ.get("DEMITASSE_CACHE") or user_caches() / "demitasse")
 
     def _path(self, key: str) -> Path:
         return self.folder / (hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:40] + _SUFFIX)

@@ -1,10 +1,12 @@
 """From sources to machine code: in parallel, and only those that the cache lacks."""
 
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Protocol
 
 from demitasse.codegen.cache import Cache
+from demitasse.codegen.toolchain import stop_tool
 
 Progress = Callable[[int, int], None]  # libraries built, and to build
 
@@ -31,10 +33,18 @@ def build_libraries(
         return library
 
     if missing:
-        with ThreadPoolExecutor(jobs) as pool:
-            for done, (source, library) in enumerate(zip(missing, pool.map(build, missing), strict=True), 1):
-                libraries[source] = library
-                if progress:
-                    progress(done, len(missing))
+        threads: list[int] = []
+        with ThreadPoolExecutor(jobs, initializer=lambda: threads.append(threading.get_ident())) as pool:
+            builds = {source: pool.submit(build, source) for source in missing}
+            try:
+                for done, (source, future) in enumerate(builds.items(), 1):
+                    libraries[source] = future.result()
+                    if progress:
+                        progress(done, len(missing))
+            finally:  # after Ctrl-C or a failure, no compiler is waited for
+                started = [future for future in builds.values() if not future.cancel()]
+                while wait(started, timeout=0.02).not_done:
+                    for thread in threads:
+                        stop_tool(thread)
         cache.trim()
     return libraries

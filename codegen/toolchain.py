@@ -4,13 +4,18 @@ import importlib.util
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from demitasse.codegen.cache import user_caches
 from demitasse.codegen.nvrtc import Nvrtc
 from demitasse.codegen.systems import System, system_of
 from demitasse.codegen.targets import Target
@@ -22,6 +27,55 @@ CODE_FLAGS = ("-O2", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-fno-sta
 HOST_SYSTEM = system_of(sys.platform)
 
 
+_running: dict[int, "subprocess.Popen[str]"] = {}  # by the thread that waits for it
+
+
+def stop_tool(thread: int) -> None:
+    """End whatever that thread has started, with its own children."""
+    if (process := _running.get(thread)) and process.returncode is None:
+        with suppress(OSError):
+            if sys.platform == "win32":
+                process.kill()
+            else:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@cache
+def _spare_cache() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="demitasse-", ignore_cleanup_errors=True)
+
+
+def _zig_settings() -> dict[str, str]:
+    """zig fails or hangs without a cache that it can write, which a read-only home denies it."""
+    usual = Path(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or user_caches() / "zig")
+    with suppress(OSError):
+        usual.mkdir(parents=True, exist_ok=True)
+        if os.access(usual, os.W_OK):
+            return {}
+    return dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), _spare_cache().name)
+
+
+def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
+    """In a session of its own, so that a terminal's Ctrl-C, which only asks a solver to stop, spares it."""
+    settings = {"TMPDIR": folder} | (_zig_settings() if Path(command[0]).stem == "zig" else {})
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env=os.environ | settings,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        _running[thread := threading.get_ident()] = process
+        try:
+            printed = process.communicate()[0]
+        finally:
+            stop_tool(thread)
+            del _running[thread]
+    return process.returncode, printed
+
+
 def run_tool(command: Sequence[str], files: Mapping[str, bytes], product: str) -> bytes:
     """Run a compiler, linker or archiver in a folder of these files, and return the one that it makes."""
     try:
@@ -29,12 +83,9 @@ def run_tool(command: Sequence[str], files: Mapping[str, bytes], product: str) -
             for name, contents in files.items():
                 Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_bytes(contents)
-            # In a session of its own, so that a terminal's Ctrl-C, which only asks a solver to stop, spares it.
-            done = subprocess.run(
-                command, cwd=folder, capture_output=True, text=True, errors="replace", start_new_session=True
-            )
-            if done.returncode:
-                raise Error(f"the C compiler failed: {shlex.join(command)}\n{done.stderr[:2000]}".rstrip())
+            status, complaints = _run(command, folder)
+            if status:
+                raise Error(f"the C compiler failed: {shlex.join(command)}\n{complaints[:2000]}".rstrip())
             return Path(folder, product).read_bytes()
     except OSError as error:
         raise Error(f"cannot run the C compiler's {command[0]}: {error}") from None

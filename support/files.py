@@ -152,6 +152,8 @@ def _refuse_impossible(path: StrPath) -> None:
 
 
 def _refuse_replacing(path: StrPath, target: str) -> None:
+    if not os.path.basename(path):
+        raise Error(f"{path}: cannot write it: this names a folder, not a regular file")
     if not os.path.exists(target):
         return
     refuse_overwriting(path)

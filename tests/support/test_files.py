@@ -46,7 +46,9 @@ def test_a_link_is_written_through(folder):
     assert read_bytes("file") == b"new"
 
 
-@pytest.mark.parametrize(("path", "cause"), [(".", "not a regular file"), ("missing/file", "No such file")])
+@pytest.mark.parametrize(
+    ("path", "cause"), [(".", "not a regular file"), ("new/", "a folder"), ("missing/file", "No such file")]
+)
 def test_unwritable_paths(folder, path, cause):
     with refused(path, cause), replacing(path):
         pass
