@@ -9,7 +9,7 @@ import numpy as np
 
 from demitasse.apps.boxes import Boxes
 from demitasse.support.errors import Error, listed
-from demitasse.support.files import StrPath, read_bytes
+from demitasse.support.files import StrPath, read_text
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
@@ -23,7 +23,7 @@ class Marked(NamedTuple):
 
 def read_boxes(path: StrPath, labelled: bool) -> dict[str, Marked]:
     """A CSV file's rows by picture, whose path is relative to that file. A row with no box is a picture of nothing."""
-    text = read_bytes(path).decode("utf-8-sig", "surrogateescape")
+    text = read_text(path, "a CSV file of boxes", "surrogateescape")
     reader = csv.DictReader(io.StringIO(text, ""), restval="", delimiter=max(",;\t", key=text.split("\n", 1)[0].count))
     found: dict[str, list[tuple[list[float], str]]] = {}
     try:
