@@ -73,12 +73,13 @@ def out_of_place(prototxt):
     return text_format.MessageToString(net)
 
 
-def emulated(net):
+def emulated(plans, net):
     """An ARM net as a function: its exported library, under QEMU."""
     to_c(net, "library")
+    plans.append(net.plan)
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu"]
-    call(*zig, "library/main.c", *Path("library").glob("*.a"), "-o", "main", "-lm")
-    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "main"]
+    call(*zig, "library/main.c", *Path("library").glob("*.a"), "-o", "library/main", "-lm")
+    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "library/main"]
     return lambda **arrays: outputs_of(command, arrays.values(), net.outputs)
 
 
@@ -103,8 +104,8 @@ def try_net(record, parts, settings, caffe):
 
     with tempfile.TemporaryDirectory() as folder, chdir(folder), patch.object(Session, "__init__", noting):
         trial = Trial(seed, settings, Path(folder), caffe if settings.stock else None)
-        checks = {"forward": trial.forward if runs_here(settings.target) else partial(trial.forward, emulated)}
-        checks["step"] = trial.step
+        runner = None if runs_here(settings.target) else partial(emulated, plans)
+        checks = {"forward": partial(trial.forward, runner), "step": trial.step}
         for part in parts:
             try:
                 with poisoned_allocations(), poisoned_steps(seed % 7 > 1):  # not all: it changes how threads meet

@@ -139,7 +139,8 @@ class Trial:
             assert memory_faults(net.memory.as_dict()) == []
             if len(declared.inputs) > 1 or runner:
                 return
-            for shape in other_shapes(self.seed, declared.inputs["data"])[: 1 + settings.dynamic]:
+            resizes = settings.dynamic and "upsample_h" not in self.case.deploy  # a larger image's mask would not fit
+            for shape in other_shapes(self.seed, declared.inputs["data"])[: 1 + resizes]:
                 try:
                     graph = lowered(files.prototxt, {"data": shape})[0].graph
                 except demitasse.Error:
