@@ -12,6 +12,7 @@ from demitasse.codegen.arguments import Arguments
 from demitasse.codegen.gpu import loops as gpu_loops
 from demitasse.codegen.gpu import products, windows
 from demitasse.codegen.gpu.writer import GpuWriter
+from demitasse.codegen.hooks import has_long_functions
 from demitasse.codegen.kernels import contraction, gemm, gemv, loops, search, stencil, transposition, winograd
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS, Target
@@ -29,6 +30,7 @@ _CPU: _Algorithms = {
     tuned.ArgMax: stencil.arg_max,
     tuned.ChannelSum: stencil.channel_sum,
     tuned.Contraction: contraction.contraction,
+    tuned.Correlation: stencil.correlation,
     tuned.Gemm: gemm.gemm,
     tuned.Gemv: gemv.gemv,
     tuned.Spread: stencil.spread,
@@ -88,7 +90,7 @@ def emit(kernel: Kernel, layouts: dict[Value, Layout], target: Target, threads: 
         return templates(language).get_template(f"{launch.template}.j2").render(variables | launch.variables | more)
 
     if not target.is_gpu:
-        needs_math = writer.output.has_long_functions or (kernel.anchor and writer.input.has_long_functions)
+        needs_math = has_long_functions(kernel.members)
         return Emitted(render("c", needs_math=needs_math), launch.algorithm, arguments, tasks)
     block_threads = launch.variables.get("block_threads", _IRREGULAR_BLOCK)
     if not launch.in_blocks:

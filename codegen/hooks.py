@@ -40,6 +40,21 @@ def _literal(number: float) -> str:
     return "NOT_A_NUMBER" if math.isnan(number) else "-" * (number < 0) + "INFINITE"
 
 
+def has_long_functions(values: Sequence[Value]) -> bool:
+    return any(isinstance(value.op, Map) and value.op.function in _LONG_FUNCTIONS for value in values)
+
+
+def _operand(kernel: Kernel, position: int) -> tuple[Shape, list[Value], Value]:
+    """An input of the anchor, with its shape and the part of the prologue that computes it."""
+    assert kernel.anchor
+    x = kernel.anchor.inputs[position]
+    needed = {x}
+    for value in reversed(kernel.prologue):
+        if value in needed:
+            needed.update(value.inputs)
+    return x.shape, [value for value in kernel.prologue if value in needed], x
+
+
 class Hook:
     def __init__(
         self,
@@ -47,9 +62,9 @@ class Hook:
         layouts: dict[Value, Layout],
         shape: Shape,
         body: Sequence[Value],
+        returns: Value | None = None,
         given: Value | None = None,
         stores: Sequence[Value] = (),
-        returns: Value | None = None,
     ) -> None:
         self.prefix, self.layouts, self.shape = prefix, layouts, shape
         self.body, self.given, self.stores, self.returns = body, given, stores, returns
@@ -60,24 +75,21 @@ class Hook:
     @classmethod
     def reading(cls, kernel: Kernel, layouts: dict[Value, Layout]) -> "Hook":
         """`input(a, index..., n)`: the anchor's first input."""
-        assert kernel.anchor
-        x = kernel.anchor.inputs[0]
-        return cls("in", layouts, x.shape, kernel.prologue, returns=x)
+        return cls("in", layouts, *_operand(kernel, 0))
 
     @classmethod
     def reading_second(cls, kernel: Kernel, layouts: dict[Value, Layout]) -> "Hook":
         """`second(a, index..., n)`: the anchor's second input."""
-        assert kernel.anchor
-        return cls("second", layouts, kernel.anchor.inputs[1].shape, [], returns=kernel.anchor.inputs[1])
+        return cls("second", layouts, *_operand(kernel, 1))
 
     @classmethod
     def writing(cls, kernel: Kernel, layouts: dict[Value, Layout]) -> "Hook":
         """`output(a, result, index..., n)`, which the template calls exactly once for each element."""
-        return cls("out", layouts, kernel.shape, kernel.epilogue, kernel.anchor, kernel.stores)
+        return cls("out", layouts, kernel.shape, kernel.epilogue, given=kernel.anchor, stores=kernel.stores)
 
     @property
     def has_long_functions(self) -> bool:
-        return any(isinstance(value.op, Map) and value.op.function in _LONG_FUNCTIONS for value in self.body)
+        return has_long_functions(self.body)
 
     @property
     def cost(self) -> int:

@@ -12,6 +12,7 @@ from demitasse.compiler.definition import NetDefinition
 from demitasse.compiler.lowering import Lowered
 from demitasse.compiler.options import Options
 from demitasse.compiler.passes.algorithms import choose_algorithms
+from demitasse.compiler.passes.correlations import pair_sums
 from demitasse.compiler.passes.decompose import decompose
 from demitasse.compiler.passes.fold import fold_constants
 from demitasse.compiler.passes.fusion import fuse
@@ -41,6 +42,8 @@ def optimize(graph: Graph, options: Options, has_gradients: bool = False) -> Gra
         graph = choose_gpu_algorithms(graph, options.target, options.tuning)
     else:
         graph = choose_algorithms(graph, options.target, options.threads, options.tuning)
+        if has_gradients and options.tuning != "off":
+            graph = pair_sums(graph, options.threads, options.tuning == "force")
     graph = simplify(split_reductions(graph))
     return recompute(graph) if has_gradients else graph
 

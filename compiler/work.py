@@ -28,7 +28,7 @@ def _terms(anchor: Value) -> Size:
             return x.count * anchor.shape[1]
         case tuned.Stencil() | tuned.ArgMax():
             return anchor.count * product(window.size for window in op.windows)
-        case tuned.Spread():
+        case tuned.Spread() | tuned.Correlation():
             return x.count * product(window.size for window in op.windows)
     return x.count
 

@@ -27,7 +27,7 @@ def occupies_memory(layout: Layout) -> bool:
 class Kernel:
     """At most one anchor (a product, window or reduction) with elementwise work on either side.
 
-    The prologue computes the anchor's first input as it is read. The epilogue runs on each element of the anchor's
+    The prologue computes the anchor's input as it is read. The epilogue runs on each element of the anchor's
     result, or on its own if there is no anchor. Only `stores` reach memory.
     """
 

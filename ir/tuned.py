@@ -176,6 +176,21 @@ class WinogradFilters(Tuned):
 
 
 @dataclass(frozen=True)
+class Correlation(Tuned):
+    """Of (g, x), in each channel: for each tap of a 2-D window on x, the sum of its products with g; then the sum of g.
+
+    That is a depthwise filter's gradient, and with one tap BatchNorm's statistics. Each image's rows are cut into
+    `pieces`, whose sums are left apart: the result is (images * pieces, channels, taps + 1, 1).
+    """
+
+    windows: tuple[Window, ...]
+    pieces: int
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (shapes[0][0] * self.pieces, shapes[0][1], product(window.size for window in self.windows) + 1, 1)
+
+
+@dataclass(frozen=True)
 class Copy(Op):
     """Its input in memory of its own."""
 

@@ -13,6 +13,11 @@ _MOST_UNROLLED = 7  # columns of a window
 _PIXELS = 4  # in flight in the LRN kernel, so that a load never follows the store of the same floats too closely
 
 
+def _columns(window: Window, pixels: int, span: int) -> list[int]:
+    """Those that a run of pixels reads, with the first `span` of each one's window."""
+    return sorted({pixel * window.stride + tap for pixel in range(pixels) for tap in range(0, span, window.dilation)})
+
+
 def stencil(writer: Writer) -> Launch:
     op, x, arguments, target = writer.anchor.op, writer.anchor.inputs[0], writer.arguments, writer.target
     assert isinstance(op, tuned.Stencil)
@@ -21,8 +26,7 @@ def stencil(writer: Writer) -> Launch:
     unrolled = horizontal.size <= _MOST_UNROLLED
 
     def columns(pixels: int) -> list[int]:
-        taps = range(0, horizontal.span if unrolled else 1, horizontal.dilation)
-        return sorted({pixel * horizontal.stride + tap for pixel in range(pixels) for tap in taps})
+        return _columns(horizontal, pixels, horizontal.span if unrolled else 1)
 
     def fits(pixels: int) -> bool:
         live = pixels + min(horizontal.size, _MOST_UNROLLED) if op.function == "dot" else len(columns(pixels))
@@ -47,6 +51,29 @@ def stencil(writer: Writer) -> Launch:
     tasks = writer.share(batch * height, writer.anchor.count * (vertical.size * horizontal.size + 4) // target.lanes)
     name = {"dot": "depthwise", "max": "max pool", "sum": "sum pool"}[op.function]
     return Launch("stencil", f"{name} {vertical.size}x{horizontal.size}", tasks, variables)
+
+
+def correlation(writer: Writer) -> Launch:
+    op, (g, x), arguments, lanes = writer.anchor.op, writer.anchor.inputs, writer.arguments, writer.target.lanes
+    assert isinstance(op, tuned.Correlation)
+    (vertical, horizontal), (units, channels, sums, _), width = op.windows, writer.kernel.shape, hint(g.shape[3])
+    most = max(min(writer.target.registers - horizontal.size - 4, 8), 1)
+    pixels = min(range(most, 0, -1), key=lambda count: -(-width // count) * (count + 3))
+    arguments.add(channels=channels, height=g.shape[2], width=g.shape[3], in_height=x.shape[2], in_width=x.shape[3])
+    arguments.add(pieces=op.pieces)
+    arguments.scratch(round_up(channels, LINE_FLOATS) * sums)
+    variables = {
+        "input": writer.input.function(arguments, [0, 2, 3, 1]),
+        "second": writer.second.function(arguments, [0, 2, 3, 1]),
+        "output": writer.output.function(arguments, [0, 2, 1]),
+        "vertical": vertical,
+        "horizontal": horizontal,
+        "pixels": pixels,
+        "columns": _columns(horizontal, pixels, horizontal.span),
+        "whole_vectors": isinstance(channels, int) and channels % lanes == 0,
+    }
+    tasks = writer.share(units, g.count * (sums + 2) // lanes)
+    return Launch("correlation", f"correlation {vertical.size}x{horizontal.size}", tasks, variables)
 
 
 def _by_pixel(writer: Writer, template: str, algorithm: str, windows: tuple[Window, ...], **variables: Any) -> Launch:

@@ -32,7 +32,7 @@ def _transposition(writer: Writer) -> Launch | None:
     axes = [axis for _, axis in outer]
     counts = [*(extent for extent, _ in outer), ceil_div(across[0], _SIDE), ceil_div(along[0], _SIDE)]
     source = Hook("in", layouts, kernel.shape, [], returns=crossed)
-    sink = Hook("out", layouts, kernel.shape, kernel.epilogue, crossed, kernel.stores)
+    sink = Hook("out", layouts, kernel.shape, kernel.epilogue, given=crossed, stores=kernel.stores)
     arguments.add(rows=across[0], columns=along[0])
     variables = {
         "input": source.function(arguments, [*axes, along[1], across[1]]),

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from demitasse.compiler.layers.context import Layer
 from demitasse.compiler.layers.registry import layer_type
-from demitasse.ir import ops
+from demitasse.ir import build, ops
 from demitasse.ir.build import aligned, equal, mean, reduce, reshape, sqrt, stop, where, with_gradient_of
 from demitasse.ir.value import Value, as_value
 from demitasse.protos.schema import Message, enum_name
 from demitasse.support.errors import Error
-from demitasse.support.sizes import maximum, product
+from demitasse.support.sizes import maximum, minimum, product
 
 
 def _standardized(x: Value, centred: Value, inverse_deviation: Value, axes: Sequence[int]) -> Value:
@@ -21,9 +21,17 @@ def _standardized(x: Value, centred: Value, inverse_deviation: Value, axes: Sequ
 def _batch_normalized(x: Value, eps: float) -> tuple[Value, Value, Value]:
     """With the mean and the variance of each channel."""
     axes = (0, *range(2, x.rank))
-    average = mean(x, axes)
-    centred = x - average
-    variance = mean(centred * centred, axes)
+    if x.rank == 4 and 1 not in x.shape[2:]:
+        # One pass over memory gives both, and about the first image's mean little cancels.
+        origin = stop(mean(build.narrow(x, 0, 0, minimum(x.shape[0], 1)), axes))
+        shifted = x - origin
+        shift, squares = mean(shifted, axes), mean(shifted * shifted, axes)
+        average, variance = origin + shift, build.maximum(squares - shift * shift, 0)
+        centred = x - average
+    else:
+        average = mean(x, axes)
+        centred = x - average
+        variance = mean(centred * centred, axes)
     return _standardized(x, centred, 1 / sqrt(variance + eps), axes), average, variance
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.compiler.passes import costs, decompose, packing, regrouping
+from demitasse.compiler.passes.correlations import correlate
 from demitasse.compiler.passes.pooling import halves
 from demitasse.compiler.passes.static import Static
 from demitasse.compiler.passes.zeros import has_many_zeros
@@ -19,6 +20,7 @@ _MOST_SUMS = 4096
 _BYTES_PER_TERM = 1024  # of cache: for one panel, the next, and the inputs
 _MOST_PARTS = 12
 _MANY_ROWS = 32
+_WIDEST_DEPTHWISE = 7  # columns whose sums all fit in registers
 _FEW_PLANES = 8
 _LEAST_SPARSE = 32  # channels: with fewer, finding the zeros costs what skipping them saves
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
@@ -106,9 +108,11 @@ class _Chooser:
 
     def conv_filters(self, x: Value, g: Value, op: ops.ConvFilters) -> Value:
         x, g = (tuned.Copy(channels_last=True)(y) if isinstance(y.op, ops.Source) and y.rank > 2 else y for y in (x, g))
+        outputs, channels, *taps = shape = op.result(x.shape, g.shape)
         if op.groups == x.shape[1] == g.shape[1]:
-            return decompose.conv_filters(x, g, op)
-        outputs, channels, *taps = op.result(x.shape, g.shape)
+            if x.rank != 4 or op.windows[1].size > _WIDEST_DEPTHWISE:
+                return decompose.conv_filters(x, g, op)
+            return build.reshape(build.narrow(correlate(g, x, op.windows, self.threads), 2, 0, product(taps)), shape)
         if transformed := self.winograd_filters(x, g, op):
             return transformed
         if set(taps) <= {1}:  # already as the filters lie, so their update can be fused

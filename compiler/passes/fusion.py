@@ -17,9 +17,11 @@ def _is_anchor(value: Value) -> bool:
     return isinstance(value.op, tuned.Tuned | tuned.Contraction | ops.Reduce | ops.Irregular)
 
 
-def _takes_prologue(anchor: Value) -> bool:
+def _takes_prologue(anchor: Value, x: Value) -> bool:
     """The direct convolution reads each input once per tap, so it takes one only when it has a single tap."""
     op = anchor.op
+    if x in anchor.inputs[1:]:
+        return isinstance(op, tuned.Correlation)
     return op.is_pointwise if isinstance(op, tuned.Gemm) else isinstance(op, tuned.Tuned | ops.Reduce)
 
 
@@ -119,9 +121,9 @@ class _Fusion:
     def join_consumer(self, region: list[Value]) -> bool:
         root = region[-1]
         match self.graph.users(root):
-            case [anchor] if _takes_prologue(anchor) and anchor.inputs[0] is root and root not in anchor.inputs[1:]:
+            case [anchor] if _takes_prologue(anchor, root):
                 if self.along_channels(anchor, region, stored=False):
-                    self.prologues[anchor] = region
+                    self.prologues.setdefault(anchor, []).extend(region)
                     return True
         return False
 

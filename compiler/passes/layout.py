@@ -27,7 +27,7 @@ def wants_channels_last(graph: Graph) -> set[Value]:
     wanted: set[Value] = set()
     for value in reversed(graph):
         if isinstance(value.op, tuned.Tuned) and not (isinstance(value.op, tuned.Gemm) and value.op.planar):
-            wanted.add(value.inputs[0])
+            wanted.update(value.inputs if isinstance(value.op, tuned.Correlation) else value.inputs[:1])
         elif isinstance(value.op, ops.Concat) and value in wanted:
             wanted.update(value.inputs)
     return wanted

@@ -1,11 +1,15 @@
 """Recomputing cheap elementwise values for the backward pass, instead of storing them."""
 
-from demitasse.ir import ops
+from demitasse.ir import ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.value import Map, Value
 
 _CHEAP = {Map(function) for function in ("add", "sub", "mul", "max", "min", "greater")}
 _LONGEST = 6  # operations in a chain
+
+
+def _reads_once(user: Value, value: Value) -> bool:
+    return user.shape == value.shape if isinstance(user.op, Map) else user.shape[2] == 2  # a correlation with one tap
 
 
 def recompute(graph: Graph) -> Graph:
@@ -14,9 +18,9 @@ def recompute(graph: Graph) -> Graph:
     for value in graph:
         large = {needed for needed in value.inputs if needed.shape == value.shape}
         users, depth = graph.users(value), depths.get(large.pop(), _LONGEST) if len(large) == 1 else _LONGEST
-        if isinstance(value.op, ops.Source) or not all(isinstance(user.op, Map) for user in users):
+        if isinstance(value.op, ops.Source) or not all(isinstance(user.op, Map | tuned.Correlation) for user in users):
             depths[value] = 0
-        elif value.op in _CHEAP and depth < _LONGEST and all(user.shape == value.shape for user in users):
+        elif value.op in _CHEAP and depth < _LONGEST and all(_reads_once(user, value) for user in users):
             depths[value] = depth + 1
 
     def rule(value: Value, rewriting: Rewriting) -> Value | None:
