@@ -24,10 +24,10 @@ def pair_sums(graph: Graph, threads: int, force: bool = False) -> Graph:
     for terms, products in sums.items():
         if terms.op == Map("mul") and (force or hint(terms.count) >= _LARGE):
             for g, x in (terms.inputs, terms.inputs[::-1]):
-                if g in sums and g.shape == x.shape and pairs.keys().isdisjoint([sums[g], products]):
-                    # An x that comes later may be computed from sum(g).
-                    if order[x] < order[sums[g]]:
-                        pairs |= {products: (g, x, 0), sums[g]: (g, x, 1)}
+                # An x that comes later may be computed from sum(g).
+                is_pair = g in sums and g.shape == x.shape and order[x] < order[sums[g]]
+                if is_pair and pairs.keys().isdisjoint([sums[g], products]):
+                    pairs |= {products: (g, x, 0), sums[g]: (g, x, 1)}
     made: dict[tuple[Value, Value], Value] = {}
 
     def rule(value: Value, rewriting: Rewriting) -> Value | None:
