@@ -1,6 +1,7 @@
 """Reading and writing weight files: .caffemodel, binary or HDF5, and single blobs."""
 
 import io
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from demitasse.support.sizes import shape_text
 
 Array: TypeAlias = NDArray[np.float32]
 
+_TRUE_NAME = "layer name"  # an attribute of an HDF5 group whose path cannot spell it, as with "/conv1" or ""
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
 _NOT_WEIGHTS = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the weights; fetch them with `git lfs pull`",
@@ -96,6 +98,7 @@ def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
         # A layer name with slashes is a path of groups.
         if isinstance(node, h5py.Group):
             arrays = {int(key): item for key, item in node.items() if isinstance(item, h5py.Dataset)}
+            name = json.loads(bytes(node.attrs[_TRUE_NAME])) if _TRUE_NAME in node.attrs else name
             layers.append((name, {i: StoredBlob(np.asarray(item, np.float32)) for i, item in arrays.items()}))
 
     try:
@@ -137,5 +140,8 @@ def write_hdf5_weights(
         for group, contents in {"data": layers, **({"diff": diffs} if diffs else {})}.items():
             root = file.create_group(group)
             for name, arrays in contents.items():
+                place = "/".join(part for part in name.replace("\0", "_").split("/") if part not in ("", ".")) or "_"
                 for index, array in enumerate(arrays):
-                    root[f"{name}/{index}".lstrip("/")] = array
+                    root[f"{place}/{index}"] = array
+                if arrays and place != name:
+                    root[place].attrs[_TRUE_NAME] = np.void(json.dumps(name).encode())

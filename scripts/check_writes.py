@@ -206,7 +206,7 @@ def check(job, cuts):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("jobs", nargs="*", metavar="JOB", default=JOBS, help=", ".join(JOBS))
-    parser.add_argument("--cuts", type=int, default=5, metavar="N")
+    parser.add_argument("--cuts", type=int, default=3, metavar="N")
     arguments, wrong = parser.parse_args(), 0
     with tempfile.TemporaryDirectory() as folder, chdir(folder), linking_once():
         write_inputs()

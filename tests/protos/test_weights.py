@@ -96,6 +96,13 @@ def test_every_truncation_is_refused(folder):
             load(whole[:length])
 
 
+@pytest.mark.needs("h5py")
+@pytest.mark.parametrize("name", ["", ".", "/conv1/Conv", "a//b/", "../x", "a\0b"])
+def test_hdf5_keeps_names_that_are_no_paths(folder, name):
+    write_hdf5_weights("net.h5", {name: [np.ones(2, np.float32)]})
+    assert [(found, blobs[0].values.tolist()) for found, blobs in read_weights("net.h5") if blobs] == [(name, [1, 1])]
+
+
 def test_layers_of_one_name_match_in_order(folder):
     data = caffemodel({"fc": [VALUES]}) + caffemodel({"fc": [-VALUES]})
     found = load(data, [*WANTED, Slots("fc", ("second",), ((2, 3),))])
