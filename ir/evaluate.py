@@ -167,7 +167,7 @@ def _unfold(x: Array, windows: tuple[ops.Window, ...], fill: float = 0) -> Array
         places = np.arange(hint(window.places(x.shape[axis])))[:, None] * window.stride - window.before
         indices = places + np.arange(window.size) * window.dilation
         inside = (indices >= 0) & (indices < x.shape[axis])
-        taken = np.where(inside, np.moveaxis(x, axis, -1)[..., indices.clip(0, x.shape[axis] - 1)], fill)
+        taken = np.insert(np.moveaxis(x, axis, -1), 0, fill, -1)[..., np.where(inside, indices + 1, 0)]
         x = np.moveaxis(taken, -2, axis)
     return x
 

@@ -74,6 +74,20 @@ def _rounded(graph, sources, seed):
         return evaluator.evaluate(graph, sources)
 
 
+def _summed_in_order(graph, sources):
+    """The evaluator's results with a loss's terms added one by one in float32, as Caffe adds them."""
+    exact = evaluator._compute
+
+    def compute(value, operands, size):
+        result = exact(value, operands, size)
+        if isinstance(value.op, ops.Reduce) and value.op.function == "sum" and result.size == 1:
+            return np.cumsum(np.r_[0, operands[0].ravel()], dtype=np.float32)[-1].reshape(result.shape)
+        return result
+
+    with patch.object(evaluator, "_compute", compute):
+        return evaluator.evaluate(graph, sources)
+
+
 def _distance(a, b):
     if a.size != b.size:
         return np.inf
@@ -92,7 +106,8 @@ def agrees(graph, sources, actual, caffe=None):
             if error <= TOLERANCE * scale + np.finfo(np.float32).tiny:
                 assert actual[name].shape == exact[name].shape, name
                 continue
-            spread = max(_distance(each[name], exact[name]) for each in rounded())
+            inexact = [*rounded(), _summed_in_order(graph, sources)] if expected is caffe else rounded()
+            spread = max(_distance(each[name], exact[name]) for each in inexact)
             complaint = (
                 f"{name} is {error:.3g} from {oracle}, in values to {scale:.3g} that rounding moves {spread:.3g}"
             )

@@ -136,3 +136,11 @@ def test_a_batch_that_takes_a_blob_past_it_works(folder):
         pytest.skip("this machine does not overcommit memory")
     x[-1, :, -2:] = image[0, :, -2:]
     assert_close(net(x=x)["y"], expected)
+
+
+def test_a_convolution_of_an_empty_image_gives_its_bias(folder):
+    text = inputs(x=(1, 3, 4, 1)) + layer("Slice", "x", "all none", "slice_param { axis: 3 slice_point: 1 }")
+    files = model(folder, text + conv("none", "y", 5, "kernel_size: 2 pad: 1"))
+    arrays, bias = {"x": normal(1, 3, 4, 1)}, files.weights["y"][1]
+    for results in files.compile()(**arrays), files.expected(arrays):
+        assert_close(results["y"], np.broadcast_to(bias[:, None, None], (1, 5, 5, 1)), 0)
