@@ -13,6 +13,7 @@ from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile
 # were fitted to timings of single layers on Zen 3.
 _FMA_LATENCY = 4
 _TILE_OVERHEAD = 25
+_COLD_PANELS = 3
 _SEARCH_CYCLES = 1  # to find the next term that is not zero
 _STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as in a packed product
 _WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
@@ -64,7 +65,8 @@ def _product(
             * (depth * step * (_live_share(tile.rows) if sparse else 1) + _TILE_OVERHEAD + 2 * arithmetic)
         )
         fetch = 0 if cached else panels * depth * width * 4 / _WEIGHT_BYTES_PER_CYCLE
-        return max(compute, fetch) + min(compute, fetch) / 3
+        # Nothing has sent for the first panels.
+        return max(compute, fetch) + min(compute, fetch) / 3 + _COLD_PANELS * fetch / panels
 
     return min((Choice(cycles(tile), tile, sparse=sparse) for tile in _tiles(target)), key=lambda choice: choice.cycles)
 
