@@ -13,6 +13,7 @@ from demitasse.codegen.toolchain import HOST_SYSTEM, c_toolchain
 from demitasse.runtime import cpu_executor, machine, native, session
 from demitasse.runtime.cpu_executor import CpuExecutor
 from demitasse.runtime.program import Step
+from demitasse.support.sizes import hints
 
 _MARGIN = 256  # floats on either side of an allocation; a whole number of cache lines
 _POISON = 0x7FC0BEEF  # a NaN that no arithmetic on ordinary numbers gives
@@ -39,7 +40,7 @@ def poisoned_allocations():
 
     Under AddressSanitizer, each buffer has margins of its own, which may not be read either.
     """
-    blocks = []
+    blocks, start = [], session.Session.__init__
 
     def allocate(floats, purpose):
         block = native.allocate(floats + 2 * _MARGIN, purpose)
@@ -55,11 +56,14 @@ def poisoned_allocations():
             pointers[index] = native.ffi.cast("float *", allocate(size(buffer.bytes) // 4, buffer.name).ctypes.data)
         return pointers
 
-    def pack_apart(shapes):
-        return {name: allocate(math.prod(shape), name).reshape(shape) for name, shape in shapes.items()}, None
+    def weights_apart(self, plan, threads, prepared=None, gpu=0):
+        if prepared is None:
+            shapes = {name: hints(shape) for name, shape in plan.prepare.shapes("output").items()}
+            prepared = {name: allocate(math.prod(shape), name).reshape(shape) for name, shape in shapes.items()}
+        start(self, plan, threads, prepared, gpu)
 
     changes = [(cpu_executor, "allocate", allocate), (session, "allocate", allocate)]
-    changes += [(CpuExecutor, "_pointers", pointers_apart), (session, "pack", pack_apart)] * UNDER_ASAN
+    changes += [(CpuExecutor, "_pointers", pointers_apart), (session.Session, "__init__", weights_apart)] * UNDER_ASAN
     with ExitStack() as stack:
         for change in changes:
             stack.enter_context(patch.object(*change))
