@@ -41,4 +41,4 @@ class Arguments:
 
     def scratch(self, floats: Size) -> None:
         self.pointer("scratch", Scratch(floats))
-        self.size("scratch_floats", floats)
+        self.add(scratch_floats=floats, scratch_pitch=floats)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from graphlib import TopologicalSorter
 
 from demitasse.codegen.arguments import Fault, Scratch
@@ -10,13 +11,13 @@ from demitasse.compiler import work
 from demitasse.compiler.definition import LayerDefinition
 from demitasse.compiler.options import Options
 from demitasse.compiler.passes.in_place import share_in_place
-from demitasse.compiler.passes.memory import Lifetime, plan_memory
+from demitasse.compiler.passes.memory import Lifetime, plan_memory, scratch_runs
 from demitasse.ir import ops
 from demitasse.ir.layout import Layout, allocated_shape
 from demitasse.ir.schedule import Schedule
 from demitasse.ir.value import Op, Value
 from demitasse.runtime.program import FAULT_FLOATS, THREADS, Buffer, Count, Kind, Program, Step
-from demitasse.support.sizes import Shape, Size, hint, symbol
+from demitasse.support.sizes import Shape, Size, hint, maximum, symbol
 
 _KINDS: dict[type[Op], Kind] = {
     ops.Input: "input",
@@ -73,6 +74,11 @@ def assemble(
         emitted = emit(kernel, schedule.layouts, options.target, threads, options.tuning == "force")
         launches.append((emitted, [pointer(place, step) for place in emitted.arguments.pointers.values()]))
 
+    for key, sharers in _shared_scratch(buffers, len(launches)).items():
+        for step in sharers:
+            emitted, pointers = launches[step]
+            emitted.arguments.add(scratch_pitch=buffers[key].shape[1])
+            pointers[pointers.index((("scratch", step), 0))] = (key, 0)
     buffers = _placed(buffers)
     numbers = {key: number for number, key in enumerate(buffers)}
     steps: list[Step] = []
@@ -107,11 +113,27 @@ def _dependencies(schedule: Schedule) -> list[tuple[int, ...]]:
     return [tuple(sorted({step for read, _ in kernel.reads() for step in makers[read]})) for kernel in schedule.kernels]
 
 
+def _shared_scratch(buffers: dict[Hashable, Buffer], steps: int) -> dict[Hashable, list[int]]:
+    """Merge the scratch buffers of neighbouring steps. Returns the steps that use each."""
+    scratch = {step: buffers.pop(("scratch", step)) for step in range(steps) if ("scratch", step) in buffers}
+    others = [_lifetime(buffer) for buffer in buffers.values() if buffer.kind == "arena"]
+    shared: dict[Hashable, list[int]] = {}
+    for run in scratch_runs(others, {step: hint(buffer.bytes) for step, buffer in scratch.items()}):
+        threads, pitch = scratch[run[0]].shape[0], reduce(maximum, dict.fromkeys(scratch[s].shape[1] for s in run))
+        buffers["scratch", run[0]] = Buffer("scratch", "arena", (threads, pitch), run[0], run[-1])
+        shared["scratch", run[0]] = run
+    return shared
+
+
+def _lifetime(buffer: Buffer) -> Lifetime:
+    return Lifetime(hint(buffer.bytes), buffer.first, buffer.last)
+
+
 def _placed(buffers: dict[Hashable, Buffer]) -> dict[Hashable, Buffer]:
     """The same buffers with those of the arena last, each after all that it lies above."""
     placed = {key: buffer for key, buffer in buffers.items() if buffer.kind != "arena"}
     keys = [key for key in buffers if key not in placed]
-    below = plan_memory([Lifetime(hint(buffers[key].bytes), buffers[key].first, buffers[key].last) for key in keys])
+    below = plan_memory([_lifetime(buffers[key]) for key in keys])
     order = TopologicalSorter(dict(enumerate(below))).static_order()
     numbers: dict[int, int] = {}
     for index in order:

@@ -1,11 +1,14 @@
 """Placing buffers in one arena, so that two that are live at the same step never overlap."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from demitasse.runtime.program import aligned
 
+_SHARING_BYTES = 2**20  # by which sharing scratch may raise the peak
+_LONGEST_RUN = 64  # steps: their sizes nest in one expression
 _ATTEMPTS = 200
 _CLOSE_ENOUGH = 1.01  # of the lower bound
 _EFFORT = 400_000  # neighbour visits to spend on attempts after the first, which keeps huge nets quick to compile
@@ -43,6 +46,30 @@ def _first_fit(order: list[int], sizes: list[int], neighbours: list[list[int]]) 
             offset = max(offset, start + sizes[other])
         offsets[index] = offset
     return offsets
+
+
+def scratch_runs(buffers: Sequence[Lifetime], scratch: Mapping[int, int]) -> list[list[int]]:
+    """Of the steps that want so much `scratch`, the runs that can share one buffer at little cost in memory.
+
+    Each thread's part of it then stays in that thread's cache, where at a new address it may lie in another's.
+    """
+    changes = [0] * (max([*scratch, *(buffer.last for buffer in buffers)], default=0) + 2)
+    for buffer in buffers:
+        changes[buffer.first] += buffer.size
+        changes[buffer.last + 1] -= buffer.size
+    live = list(accumulate(changes))
+    peak = max(size + scratch.get(step, 0) for step, size in enumerate(live))
+    runs: list[list[int]] = []
+    beside = largest = 0
+    for step, size in scratch.items():
+        if runs:
+            beside, largest = max(beside, *live[runs[-1][-1] : step + 1]), max(largest, size)
+        if runs and beside + largest <= peak + _SHARING_BYTES and len(runs[-1]) < _LONGEST_RUN:
+            runs[-1].append(step)
+        else:
+            runs.append([step])
+            beside, largest = live[step], size
+    return runs
 
 
 def plan_memory(buffers: Sequence[Lifetime]) -> list[tuple[int, ...]]:

@@ -6,7 +6,7 @@ import pytest
 from random_nets import other_shapes, random_net
 
 import demitasse
-from demitasse.compiler.passes.memory import Lifetime, plan_memory
+from demitasse.compiler.passes.memory import Lifetime, plan_memory, scratch_runs
 from demitasse.support.sizes import Bindings
 from helpers import conv, inputs, layer, memory_faults, write
 
@@ -82,3 +82,10 @@ def test_a_residual_net_is_near_its_lower_bound(folder):
     memory = demitasse.compile(write("net.prototxt", text), threads=2).memory
     assert memory_faults(memory.as_dict(), 1.05) == []
     assert memory.arena_bytes < memory.unplanned_bytes / 4
+
+
+def test_scratch_is_shared_where_that_costs_little():
+    buffers = [Lifetime(10**7, 0, 6), Lifetime(9 * 10**7, 2, 2)]
+    assert scratch_runs(buffers, dict.fromkeys((0, 1, 3, 6), 2 * 10**7)) == [[0, 1], [3, 6]]
+    assert scratch_runs(buffers, dict.fromkeys((0, 1, 3, 6), 1000)) == [[0, 1, 3, 6]]
+    assert scratch_runs([], {}) == []
