@@ -107,6 +107,7 @@ class Gpu:
         self._kernels: dict[bytes, Any] = {}
         self._pinned: list[tuple[Array, Any]] = []  # each with the event after which it is free
         self._pinning = threading.Lock()
+        self._written_aside: dict[int, Block] = {}  # held, or a late copy could land in their next owner's data
 
     @contextmanager
     def _selected(self) -> Iterator[None]:
@@ -118,6 +119,10 @@ class Gpu:
 
     def allocate(self, floats: int, purpose: str) -> Block:
         with self._selected(), self._stream:
+            if self._written_aside:
+                held, self._written_aside = self._written_aside, {}
+                self._stream.wait_event(self._side_stream.record(self._event()))
+                held.clear()
             return self._allocate(floats, purpose)
 
     def _allocate(self, floats: int, purpose: str) -> Block:
@@ -156,11 +161,12 @@ class Gpu:
         with self._selected():
             self._write(address, array, self._stream)
 
-    def write_aside(self, address: int, array: Array, after: object) -> object:
+    def write_aside(self, block: Block, array: Array, after: object) -> object:
         """Write while the kernels launched since the mark `after` run. Returns a mark to `wait_for`."""
         with self._selected():
             self._side_stream.wait_event(after)
-            self._write(address, array, self._side_stream)
+            self._written_aside[block.ptr] = block
+            self._write(block.ptr, array, self._side_stream)
             return self._side_stream.record(self._event())
 
     def _event(self) -> Any:

@@ -113,18 +113,13 @@ class Memory:
         mirror = self._mirror
         if mirror is None or mirror.gpu is not gpu or mirror.floats < self._array.size:
             self.read()
-            self._drop_mirror()
+            self._mirror = self._expected = None
             block = gpu.allocate(self._whole.size, quoted(self.name))
             mirror = self._mirror = _Mirror(gpu, block, self._whole.size)
         if filled and (not mirror.is_current or self._holders):
             gpu.write(mirror.block.ptr, self._array)
             mirror.is_current = True
         return mirror.block.ptr
-
-    def _drop_mirror(self) -> None:
-        if self._mirror and self._expected:
-            self._mirror.gpu.wait_for(self._expected.mark)
-        self._mirror = self._expected = None
 
     def changed_on_gpu(self) -> None:
         assert self._mirror
@@ -137,7 +132,7 @@ class Memory:
         mirror = self._mirror
         if mirror and array.size <= mirror.floats:
             expected = self._expected or _Expected(mirror.gpu.allocate(mirror.floats, "a batch"), mirror.gpu.mark())
-            mark = mirror.gpu.write_aside(expected.block.ptr, array, expected.mark)
+            mark = mirror.gpu.write_aside(expected.block, array, expected.mark)
             self._expected = _Expected(expected.block, mark, array)
 
     # Wherever the values are

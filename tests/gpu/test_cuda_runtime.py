@@ -8,6 +8,7 @@ import pytest
 
 import demitasse
 from demitasse.runtime import gpu
+from demitasse.runtime.memory import Memory
 from helpers import SMALL_NET, assert_close, inputs, layer, model, normal, refused, write
 
 
@@ -102,3 +103,15 @@ def test_without_cupy(files, monkeypatch):
     gpu.open_gpu.cache_clear()
     with refused("needs CuPy", "`cuda` extra"):
         files.compile(device="cuda")
+
+
+def test_a_batch_on_its_way_never_lands_in_memory_that_was_freed(emulated):
+    device, blob = gpu.open_gpu(0), Memory("data", normal(100))
+    blob.on_gpu(device)
+    blob.expect(normal(100, seed=1))
+    destination = emulated._device_memory[blob._expected.block.ptr]
+    del blob
+    device.allocate(100, "another net")
+    device.finish()
+    device._side_stream.synchronize()
+    assert (destination.whole == emulated.POISON).all()
