@@ -1,7 +1,7 @@
 """Choosing a GPU's algorithm, and its tile, for each convolution, product, pooling and LRN."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from demitasse.codegen.targets import Target
@@ -45,7 +45,10 @@ class _Chooser:
     def convolution(self, conv: Value, op: ops.Conv, x: Value, filters: Value) -> Value:
         outputs, weights = hint(conv.shape[1]), build.move_axis(filters, 1, filters.rank - 1)
         sizes = (product([conv.shape[0], *conv.shape[2:]]), outputs // op.groups, product(filters.shape[1:]))
-        tile = self.tile(math.prod(expected_shape(conv)) // outputs, *hints(sizes[1:]), groups=op.groups)
+        # 16-bit factors that are fetched one by one need more registers than the oblong tiles leave.
+        is_tight = self.target.precision in ("fp16", "bf16") and hint(filters.shape[1]) % 4
+        tiles = [tile for tile in _TILES if not (is_tight and {tile.rows, tile.vectors} == {64, 128})]
+        tile = self.tile(math.prod(expected_shape(conv)) // outputs, *hints(sizes[1:]), groups=op.groups, tiles=tiles)
         return self.in_parts(
             lambda parts: gpu.BlockConv(op.windows, outputs, op.groups, tile, parts)(x, weights),
             conv.shape,
@@ -70,7 +73,7 @@ class _Chooser:
             self.parts(tile, 1, *shape, b.shape[0]),
         )
 
-    def tile(self, rows: int, columns: int, depth: int, *, groups: int) -> Tile:
+    def tile(self, rows: int, columns: int, depth: int, *, groups: int, tiles: Sequence[Tile] = _TILES) -> Tile:
         def cost(tile: Tile) -> float:
             """In multiply-adds, for the busiest multiprocessor."""
             parts, area = hint(self.parts(tile, groups, rows, columns, depth)), tile.rows * tile.vectors
@@ -78,7 +81,7 @@ class _Chooser:
             each = (area + _FETCH_COST * (tile.rows + tile.vectors)) * depth / parts + area * _FETCH_COST * 2
             return math.ceil(blocks / self.target.multiprocessors) * each
 
-        return min(_TILES, key=cost)
+        return min(tiles, key=cost)
 
     def parts(self, tile: Tile, groups: int, rows: Size, columns: Size, depth: Size) -> Size:
         """As many as fill the GPU. If the sizes at hand need only one, so do all."""
