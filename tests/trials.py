@@ -154,8 +154,11 @@ class Trial:
             assert memory_faults(net.memory.as_dict()) == []
             if len(declared.inputs) > 1 or runner:
                 return
-            resizes = settings.dynamic and "upsample_h" not in self.case.deploy  # a larger image's mask would not fit
-            for shape in other_shapes(self.seed, declared.inputs["data"])[: 1 + resizes]:
+            # A larger image's mask would not fit, and after a Permute the batch may be a side of the image.
+            variations = (
+                int("Permute" not in self.case.deploy) if "upsample_h" in self.case.deploy else 1 + settings.dynamic
+            )
+            for shape in other_shapes(self.seed, declared.inputs["data"])[:variations]:
                 try:
                     graph = lowered(files.prototxt, {"data": shape})[0].graph
                 except demitasse.Error:
