@@ -1,8 +1,9 @@
 """From sources to machine code: in parallel, and only those that the cache lacks."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Protocol
 
 from demitasse.codegen.cache import Cache
@@ -27,24 +28,32 @@ def build_libraries(
     libraries = {source: library for source in wanted if (library := cache.get(compiler + source))}
     missing = sorted(wanted - libraries.keys(), key=len, reverse=True)
 
+    building: set[int] = set()  # threads
+    is_over = threading.Event()
+
     def build(source: str) -> bytes:
-        library = toolchain.build(source)
+        building.add(thread := threading.get_ident())
+        try:
+            if is_over.is_set():
+                raise CancelledError
+            library = toolchain.build(source)
+        finally:
+            building.discard(thread)
         cache.put(compiler + source, library)
         return library
 
     if missing:
-        threads: list[int] = []
-        with ThreadPoolExecutor(jobs, initializer=lambda: threads.append(threading.get_ident())) as pool:
-            builds = {source: pool.submit(build, source) for source in missing}
+        with ThreadPoolExecutor(jobs) as pool:
             try:
-                for done, (source, future) in enumerate(builds.items(), 1):
-                    libraries[source] = future.result()
+                for done, (source, library) in enumerate(zip(missing, pool.map(build, missing), strict=True), 1):
+                    libraries[source] = library
                     if progress:
                         progress(done, len(missing))
             finally:  # after Ctrl-C or a failure, no compiler is waited for
-                started = [future for future in builds.values() if not future.cancel()]
-                while wait(started, timeout=0.02).not_done:
-                    for thread in threads:
+                is_over.set()
+                while building:
+                    for thread in building.copy():
                         stop_tool(thread)
+                    time.sleep(0.02)
         cache.trim()
     return libraries
