@@ -90,9 +90,11 @@ def insert_copies(graph: Graph) -> tuple[Graph, set[Value]]:
         if suits(user, position, layouts[needed]):
             return needed
         if order := _channels_last_order(user, layouts[needed]):
+            turned = needed
             for op in (ops.Transpose(order), tuned.Copy(), ops.Transpose(tuple(map(order.index, range(len(order)))))):
-                needed = settle(op(needed), False)
-            return needed
+                turned = settle(op(turned), False)
+            if suits(user, position, layouts[turned]):  # sizes left to run time may not be seen to agree
+                return turned
         key = (needed, isinstance(user.op, tuned.Tuned) and position == 0)
         if key not in copies:
             copies[key] = settle(tuned.Copy(key[1])(needed), False)

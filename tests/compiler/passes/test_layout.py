@@ -2,8 +2,9 @@
 
 from demitasse.compiler.passes.layout import insert_copies
 from demitasse.compiler.passes.storage import assign_storage
-from demitasse.ir import build, tuned
+from demitasse.ir import build, ops, tuned
 from demitasse.ir.layout import Layout
+from demitasse.support.sizes import minimum, symbol
 from helpers import assert_leaves_alone, assert_text, given, graph, windows
 
 x = given("x", 2, 3, 4, 4)
@@ -71,3 +72,11 @@ def test_a_shuffle_of_channels_is_copied_once():
     shuffled = build.reshape(build.move_axis(build.reshape(x, (1, 2, 3, 4, 5)), 1, 2), x.shape)
     after, _ = insert_copies(graph(y=tuned.ChannelSum(3)(shuffled)))
     assert [value.shape for value in after if isinstance(value.op, tuned.Copy)] == [x.shape, (1, 4, 5, 3, 2)]
+
+
+def test_a_reshape_whose_sizes_agree_only_at_run_time_gets_a_row_major_copy():
+    side = symbol("side", 6)
+    images = tuned.Copy(channels_last=True)(given("images", 1, 4, side, 2))
+    after, _ = insert_copies(graph(y=ops.Reshape((1, 4, minimum(2 * side, 100)))(images)))
+    (reshape,) = (value for value in after if isinstance(value.op, ops.Reshape))
+    assert reshape.inputs[0].op == tuned.Copy(channels_last=False)
