@@ -73,7 +73,7 @@ class _Chooser:
             self.parts(tile, 1, *shape, b.shape[0]),
         )
 
-    def tile(self, rows: int, columns: int, depth: int, *, groups: int, tiles: Sequence[Tile] = _TILES) -> Tile:
+    def tile(self, rows: int, columns: int, depth: int, *, groups: int, tiles: Sequence[Tile] = ()) -> Tile:
         def cost(tile: Tile) -> float:
             """In multiply-adds, for the busiest multiprocessor."""
             parts, area = hint(self.parts(tile, groups, rows, columns, depth)), tile.rows * tile.vectors
@@ -81,7 +81,7 @@ class _Chooser:
             each = (area + _FETCH_COST * (tile.rows + tile.vectors)) * depth / parts + area * _FETCH_COST * 2
             return math.ceil(blocks / self.target.multiprocessors) * each
 
-        return min(tiles, key=cost)
+        return min(tiles or _TILES, key=cost)
 
     def parts(self, tile: Tile, groups: int, rows: Size, columns: Size, depth: Size) -> Size:
         """As many as fill the GPU. If the sizes at hand need only one, so do all."""
