@@ -45,19 +45,23 @@ def _spare_cache() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="demitasse-", ignore_cleanup_errors=True)
 
 
-def _zig_settings() -> dict[str, str]:
-    """zig fails or hangs without a cache that it can write, which a read-only home denies it."""
+def _zig_settings(folder: str) -> dict[str, str]:
+    """What zig caches of our code goes away with `folder`. Its lasting cache gets only each target's C library.
+
+    It fails or hangs without one that it can write, which a read-only home denies it.
+    """
+    settings = {"ZIG_LOCAL_CACHE_DIR": os.path.join(folder, "zig-cache")}
     usual = Path(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or user_caches() / "zig")
     with suppress(OSError):
         usual.mkdir(parents=True, exist_ok=True)
         if os.access(usual, os.W_OK):
-            return {}
-    return dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), _spare_cache().name)
+            return settings
+    return settings | {"ZIG_GLOBAL_CACHE_DIR": _spare_cache().name}
 
 
 def _run(command: Sequence[str], folder: str) -> tuple[int, str]:
     """In a session of its own, so that a terminal's Ctrl-C, which only asks a solver to stop, spares it."""
-    settings = {"TMPDIR": folder} | (_zig_settings() if Path(command[0]).stem == "zig" else {})
+    settings = {"TMPDIR": folder} | (_zig_settings(folder) if Path(command[0]).stem == "zig" else {})
     with subprocess.Popen(
         command,
         cwd=folder,

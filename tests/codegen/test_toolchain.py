@@ -1,11 +1,13 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 import demitasse
-from demitasse.codegen.cache import Cache
+from demitasse.codegen.cache import Cache, user_caches
+from demitasse.codegen.toolchain import HOST_SYSTEM, c_toolchain
 from demitasse.runtime import machine
 from demitasse.runtime.plan_file import read_plan
 from helpers import conv, inputs, layer, model, normal, refused, write
@@ -38,6 +40,17 @@ def test_ziglang_serves_where_there_is_no_compiler(folder, hide_compilers):
     hide_compilers()
     files = model(folder, NET)
     files.check(files.compile(), x=normal(2, 5, 3, 3))
+
+
+def test_ziglangs_own_cache_keeps_nothing_of_a_net(own_cache, hide_compilers):
+    hide_compilers()
+    mark = f"demitasse_{os.urandom(8).hex()}"
+    toolchain = c_toolchain(machine.architecture(), (), HOST_SYSTEM, machine.architecture())
+    started = os.stat(write("started", "")).st_mtime
+    assert mark.encode() in toolchain.build(f"int {mark}(void) {{ return 1; }}")
+    kept = Path(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or user_caches() / "zig").glob("o/*/*")
+    new = [path for path in kept if path.is_file() and path.stat().st_mtime >= started]
+    assert not [path for path in new if mark.encode() in path.read_bytes()]
 
 
 def test_no_compiler_at_all(folder, hide_compilers, monkeypatch):
