@@ -3,16 +3,14 @@
 import hashlib
 import os
 import stat
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from demitasse.support.errors import Error
-from demitasse.support.files import PARTIAL, replacing
+from demitasse.support.files import replacing
 
 _MOST_ENTRIES = 10_000  # a kernel is about 15 kB
 _MOST_BYTES = 500_000_000  # a plan is up to several MB
-_ABANDONED_SECONDS = 3600  # after which a half-written entry must be a killed process's
 _SUFFIX = ".entry"
 _DIGEST_BYTES = 32
 
@@ -66,8 +64,6 @@ class Cache:
                 with suppress(OSError):  # another process may be trimming too
                     if file.name.endswith(_SUFFIX):
                         entries.append((file.stat().st_mtime, file.stat().st_size, file.path))
-                    elif file.name.startswith(PARTIAL) and time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
-                        os.unlink(file)
         if len(entries) <= _MOST_ENTRIES and sum(size for _, size, _ in entries) <= _MOST_BYTES:
             return
         total = 0

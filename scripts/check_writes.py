@@ -63,7 +63,7 @@ JOBS = {
     "model": "models get bvlc_alexnet --no-weights -o model{0}",
     "page": "inspect deploy.prototxt --shape data=1{0},3,8,8 --html page.html",
 }
-OPERATIONS = ("os.chmod", "os.mkdir", "os.remove", "os.rename")
+OPERATIONS = ("os.chmod", "os.link", "os.mkdir", "os.remove", "os.rename")
 KILLED = (-signal.SIGKILL, -signal.SIGXFSZ)
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from demitasse.support.errors import Error, quoted
+from demitasse.support.partials import partial_file, partial_folder
 
 StrPath = str | os.PathLike[str]
 
-PARTIAL = ".partial-"  # starts the name of what is still being written, which only a killed process leaves behind
 _DATABASE_FILE = re.compile(r"data\.mdb|CURRENT|MANIFEST-\d+|\d+\.(ldb|sst|log)")
 _MOST_INPUTS = 100_000  # to remember. Nets, weights and lists are read before the pictures that they name
 
@@ -92,10 +92,6 @@ def writing(path: StrPath) -> Iterator[None]:
         raise Error(f"{path}: cannot write it: {error.strerror or error}") from None
 
 
-def _partial_beside(target: str) -> str:
-    return os.path.join(os.path.dirname(target), PARTIAL + os.urandom(8).hex())
-
-
 @contextmanager
 def replacing(path: StrPath, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block ends without an error.
@@ -104,24 +100,19 @@ def replacing(path: StrPath, durable: bool = True, private: bool = False) -> Ite
     It has the old file's permissions, unless it is `private` to its owner.
     """
     _refuse_impossible(path)
-    partial = _partial_beside(target := os.path.realpath(path))
-    try:
-        with writing(path):
-            _refuse_replacing(path, target)
-            keeps_mode = not private and os.path.exists(target)
-            mode = 0o600 if private or keeps_mode else 0o666
-            with open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                if keeps_mode:
-                    shutil.copymode(target, partial)
-                yield file
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
+    with writing(path):
+        _refuse_replacing(path, target := os.path.realpath(path))
+        keeps_mode = not private and os.path.exists(target)
+        with partial_file(target, 0o600 if private or keeps_mode else 0o666) as file:
+            if keeps_mode:
+                shutil.copymode(target, file.name)
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+            file.close()
             refuse_overwriting(path)  # the block may have read it
-            os.replace(partial, target)
-    finally:
-        with suppress(OSError):
-            os.unlink(partial)
+            os.replace(file.name, target)
 
 
 def write_text(path: StrPath, text: object) -> None:
@@ -133,15 +124,10 @@ def write_text(path: StrPath, text: object) -> None:
 def new_folder(path: StrPath) -> Iterator[Path]:
     """A folder that appears at `path` once the block ends without an error. It replaces nothing."""
     refuse_existing(path)
-    partial = Path(_partial_beside(target := os.path.abspath(path)))
-    try:
-        with writing(path):
-            partial.mkdir(parents=True)
-            yield partial
-            refuse_existing(path)
-            partial.rename(target)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    with writing(path), partial_folder(target := os.path.abspath(path)) as partial:
+        yield partial
+        refuse_existing(path)
+        partial.rename(target)
 
 
 def _refuse_impossible(path: StrPath) -> None:

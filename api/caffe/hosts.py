@@ -51,7 +51,7 @@ class SourceHost(Host):
 
 class SinkHost(Host):
     def __init__(self, layer: LayerDefinition, bottoms: Sequence[Memory]) -> None:
-        from demitasse.runtime.data.hdf5 import HDF5Sink
+        from demitasse.runtime.data.hdf5_output import HDF5Sink
 
         self._sink, self._bottoms = HDF5Sink(layer.proto, layer.place), bottoms
 

@@ -1,4 +1,4 @@
-"""The HDF5Data and HDF5Output layers."""
+"""The HDF5Data layer."""
 
 import os
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demitasse.protos.hdf5 import FAILURES, writing_hdf5
+from demitasse.protos.hdf5 import FAILURES
 from demitasse.protos.schema import Message
 from demitasse.runtime.data.lists import read_lines
 from demitasse.runtime.data.order import Order
-from demitasse.runtime.data.source import Batch, Loader, Position, Shape, layer_stream, naming, required
+from demitasse.runtime.data.source import Batch, Loader, Position, layer_stream, naming, required
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error, listed, quoted
-from demitasse.support.files import reading, replacing
+from demitasse.support.files import reading
 from demitasse.support.packages import format_library
 from demitasse.support.sizes import shape_text
 
@@ -111,48 +111,3 @@ class HDF5Loader(Loader):
 
 def _is_one_name(line: str) -> bool:
     return os.path.exists(line) or not os.path.exists(line.split()[0])
-
-
-class HDF5Sink:
-    """Saves a layer's two bottoms as "data" and "label". The first batch replaces the file, and the rest extend it."""
-
-    _NAMES = ("data", "label")
-
-    def __init__(self, proto: Message, place: str) -> None:
-        self._place = place
-        self._shapes: list[Shape] = []
-        with naming(place):
-            self._path = required(proto.hdf5_output_param, "file_name")
-            if len(proto.bottom) != 2 or proto.top:
-                raise Error(f"it takes 2 bottoms and no top, but has {len(proto.bottom)} and {len(proto.top)}")
-            if not os.access(os.path.dirname(os.path.realpath(self._path)), os.W_OK):
-                raise Error(f"{self._path}: cannot write it: its folder is missing or read-only")
-
-    def write(self, arrays: list[Array]) -> None:
-        arrays = [array.reshape(array.shape + (1,) * (4 - array.ndim)) for array in arrays]
-        shapes = [array.shape[1:] for array in arrays]
-        with naming(self._place):
-            if len(arrays[0]) != len(arrays[1]):
-                raise Error(f"its bottoms have {len(arrays[0])} and {len(arrays[1])} rows, which must be equal")
-            if not self._shapes:
-                with replacing(self._path, durable=False) as raw, writing_hdf5(raw) as file:
-                    for name, array in zip(self._NAMES, arrays, strict=True):
-                        file.create_dataset(name, data=array, maxshape=(None, *array.shape[1:]))
-                self._shapes = shapes
-                return
-            if shapes != self._shapes:
-                now, before = (" and ".join(map(shape_text, each)) for each in (shapes, self._shapes))
-                raise Error(f"{self._path}: rows of {now} cannot follow rows of {before}")
-            # Closed between batches, the file is whole and free for others to read.
-            with (
-                naming(f"{self._path}: cannot write it", *FAILURES),
-                open(self._path, "r+b") as raw,
-                writing_hdf5(raw, "r+") as file,
-            ):
-                for name, array in zip(self._NAMES, arrays, strict=True):
-                    rows = len(file[name])
-                    file[name].resize(rows + len(array), axis=0)
-                    file[name][rows:] = array
-
-    def close(self) -> None:
-        """Each batch is in the file already."""

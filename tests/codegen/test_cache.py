@@ -59,13 +59,11 @@ def test_its_bytes_are_bounded_and_what_is_in_use_stays(cache, monkeypatch):
     monkeypatch.setattr("demitasse.codegen.cache._MOST_BYTES", 3000)
     for key in "abc":
         cache.put(key, bytes(1000))
-    write(cache.folder / ".partial-abandoned", "")
     for path in cache.folder.iterdir():
         os.utime(path, (0, 0))
-    write(cache.folder / ".partial-new", "")
     cache.get("a")
     cache.trim()
-    assert sorted(os.listdir(cache.folder)) == [".partial-new", cache._path("a").name]
+    assert os.listdir(cache.folder) == [cache._path("a").name]
 
 
 def test_a_fault_at_any_write_leaves_the_old_entry_or_the_new(cache):

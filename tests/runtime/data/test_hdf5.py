@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from demitasse import Error
-from demitasse.runtime.data.hdf5 import HDF5Sink
 
 h5py = pytest.importorskip("h5py")
 
@@ -66,23 +65,3 @@ def test_other_refusals(files, source):
     Path("b.h5").unlink()
     with pytest.raises(Error, match=r"^the layer: b\.h5: cannot read it"):
         source("HDF5Data", SETTINGS % "")
-
-
-def test_output_collects_every_batch(layer):
-    def sink(path):
-        text = f'bottom: "x" bottom: "y" hdf5_output_param {{ file_name: "{path}" }}'
-        return HDF5Sink(layer("HDF5Output", text, tops=[]), "the layer")
-
-    Path("out.h5").write_text("older")
-    output, data = sink("out.h5"), np.arange(15, dtype=np.float32).reshape(5, 3)
-    assert Path("out.h5").read_text() == "older"
-    for rows in (data[:2], data[2:]):
-        output.write([rows, rows[:, 0]])
-    with pytest.raises(Error, match="rows of 2x1x1 and 1x1x1 cannot follow rows of 3x1x1"):
-        output.write([data[:, :2], data[:, 0]])
-    output.close()
-    with h5py.File("out.h5") as file:
-        assert np.array_equal(file["data"], data.reshape(5, 3, 1, 1))
-        assert np.array_equal(file["label"], data[:, 0].reshape(5, 1, 1, 1))
-    with pytest.raises(Error, match=r"^the layer: absent/out\.h5: cannot write it"):
-        sink("absent/out.h5")
