@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from itertools import groupby
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from demitasse.compiler.definition import NetDefinition
 from demitasse.compiler.driver import Compiler
 from demitasse.compiler.lowering import Lowered, Trace, lower
 from demitasse.compiler.options import Options
+from demitasse.compiler.stretches import Stretch, cut
 from demitasse.compiler.variants import Variants
 from demitasse.ir import ops
 from demitasse.net import Net, as_floats
@@ -48,23 +48,15 @@ class _Pieces:
         self._has_weights = not unmatched_layers(store.table.slots, found)
         if self._has_weights:
             store.fill(found, {})
-        self._steps: list[Host | Variants] = []
-        for on_host, group in groupby(range(len(net.layers)), key=store.hosts.__contains__):
-            positions = list(group)
-            self._steps += map(store.hosts.__getitem__, positions) if on_host else self._programs(positions)
+        self._steps: list[Host | Variants] = [
+            self._program(step) if isinstance(step, Stretch) else store.hosts[step]
+            for step in cut(net, range(len(net.layers)), store.hosts, outputs)
+        ]
 
-    def _programs(self, positions: list[int]) -> list[Variants]:
-        """One for this run of layers, unless nothing reads what they make."""
-        net, store = self._store.net, self._store
-        later = {*self.outputs, *(name for layer in net.layers[positions[-1] + 1 :] for name in layer.bottoms)}
-        read: dict[str, None] = {}
-        made: dict[str, None] = {}
-        for position in positions:
-            read.update({name: None for name in net.layers[position].bottoms if name not in made})
-            made.update(dict.fromkeys(net.layers[position].tops))
-        outputs = [name for name in made if name in later]
-        lowering = partial(lower, net, store.table, outputs=outputs, positions=positions)
-        return [Variants(self._compiler, store.arrays.memories, list(read), lowering)] if outputs else []
+    def _program(self, stretch: Stretch) -> Variants:
+        store = self._store
+        lowering = partial(lower, store.net, store.table, outputs=stretch.outputs, positions=stretch.positions)
+        return Variants(self._compiler, store.arrays.memories, stretch.inputs, lowering)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if not self._has_weights:
