@@ -15,7 +15,8 @@ from demitasse.apps.photos import decode_photo, find_photos, read_photo
 from demitasse.apps.preprocessing import Pixels, Preprocessing
 from demitasse.apps.streams import Report, batched, loading, warn
 from demitasse.protos.datum import datum_values, parse_datum
-from demitasse.runtime.data.databases import BACKENDS, Database, key_text
+from demitasse.runtime.data.backends import BACKENDS
+from demitasse.runtime.data.databases import Database, key_text
 from demitasse.runtime.data.source import naming
 from demitasse.runtime.native import Array
 from demitasse.runtime.team import Team

@@ -111,9 +111,8 @@ def local_response(layer: Layer, x: Value) -> Value:
     if enum_name(p, "norm_region") == "ACROSS_CHANNELS":
         return ops.LRN(p.local_size, p.alpha, p.beta, p.k)(x)
     window = ops.Window(p.local_size, 1, p.local_size // 2, p.local_size // 2)
-    return x * (ops.Pool("mean", (window, window))(x * x) * float(p.alpha) + 1) ** -float(
-        p.beta
-    )  # Caffe ignores k here
+    energy = ops.Pool("mean", (window, window))(x * x)
+    return x * (energy * float(p.alpha) + 1) ** -float(p.beta)  # Caffe ignores k here
 
 
 @layer_type("MVN")
