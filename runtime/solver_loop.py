@@ -132,7 +132,7 @@ class SolverLoop(ABC):
             loss = self._smoothed(loss)
             if displayed:
                 self._display(loss, rate)
-            self.iter += 1
+            self.iter, self._snapshot_at = self.iter + 1, None  # after `restore`, an iteration can come round again
             for callback in self.on_step:
                 callback(Progress(self.iter, loss, rate))
             if self._team.anyone(self._snapshot_wanted) or self._is_due(p.snapshot):

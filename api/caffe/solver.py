@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -10,25 +9,23 @@ from itertools import cycle, islice
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demitasse.caffe import debugging, resume
+from demitasse.caffe import debugging
 from demitasse.caffe.nccl import NCCL
 from demitasse.caffe.net import Net
 from demitasse.caffe.peers import Peers
 from demitasse.caffe.settings import current_device, new_generator
+from demitasse.caffe.snapshots import Snapshots
 from demitasse.caffe.stages import run_into
-from demitasse.caffe.store import Store
 from demitasse.caffe.training_plan import training_plan
 from demitasse.compiler.options import choose_options
-from demitasse.compiler.solver_settings import check_settings, snapshot_prefix, solver_nets
-from demitasse.compiler.solvers import SOLVER_TYPES
-from demitasse.compiler.training import NORM, RATE, Training, history_name
+from demitasse.compiler.solver_settings import check_settings, solver_nets
+from demitasse.compiler.training import NORM, RATE, Training
 from demitasse.compiler.variants import Variants
 from demitasse.net import as_floats
 from demitasse.protos.matching import match_weights, unmatched_layers
 from demitasse.protos.schema import Message, enum_name
-from demitasse.protos.snapshots import SolverState, read_solver_state, writing_solver_state
 from demitasse.protos.text import read_solver
-from demitasse.protos.weights import StoredBlob, read_weights
+from demitasse.protos.weights import read_weights
 from demitasse.report import MemoryPlan
 from demitasse.runtime.executor import IndexFault
 from demitasse.runtime.gpu import existing_gpu, gpu_count
@@ -40,8 +37,6 @@ from demitasse.runtime.solver_loop import Progress, Scores, SolverLoop
 from demitasse.runtime.team import Team
 from demitasse.support.errors import Error, listed, quoted
 from demitasse.support.files import StrPath
-from demitasse.support.packages import format_library
-from demitasse.support.sizes import shape_text
 
 Batch = Mapping[str, ArrayLike]
 
@@ -76,12 +71,10 @@ class Solver(SolverLoop):
         p.type = self._type or p.type
         p.train_state.MergeFrom(type(p.train_state)(level=level, stage=stages))
         check_settings(p, path)
-        self._prefix = snapshot_prefix(p, path)
-        if enum_name(p, "snapshot_format") == "HDF5":
-            format_library("h5py")  # missed now, and not after hours of training
+        self._snapshots = Snapshots(p, path)
         team = current_team()
         if p.snapshot:
-            team.lead(self._check_prefix)
+            team.lead(self._snapshots.check_prefix)
         mode = current_device() if self._follows_mode and not device else None
         train, tests = solver_nets(p, path)
         super().__init__(p, train.name, team)
@@ -112,16 +105,7 @@ class Solver(SolverLoop):
     def _follow_leader(self) -> None:
         if self._peers and self._team.is_connected:
             self.iter, self._current_step = self._team.gather((self.iter, self._current_step))[0]
-            self._peers.follow_leader(self._history())
-
-    def _check_prefix(self) -> None:
-        try:
-            tempfile.TemporaryFile(dir=os.path.dirname(self._prefix) or ".").close()
-        except OSError as error:
-            raise Error(
-                f"cannot write snapshots to {self._prefix}_iter_*: {error.strerror}; "
-                "create that folder, or change snapshot_prefix"
-            ) from None
+            self._peers.follow_leader(self._snapshots.history(self.net))
 
     def _fine_tune(self, files: Sequence[StrPath]) -> None:
         slots = self.net._store.table.slots
@@ -139,8 +123,6 @@ class Solver(SolverLoop):
                     )
         if files and (fresh := unmatched_layers(slots, copied)):
             log.info(f"Newly filled, as no file has weights for them: {listed(fresh)}")
-
-    # Training
 
     def _begin_training(self) -> None:
         if not self._has_trained:  # a script may have set the weights since the solver was made, on one rank or all
@@ -168,7 +150,7 @@ class Solver(SolverLoop):
         Test nets that have inputs go round and round `test_batches`, `test_iter` at a time.
         """
         if self.param.snapshot_after_train:
-            self._team.lead(self._check_prefix)
+            self._team.lead(self._snapshots.check_prefix)
         if resume_file is not None:
             self.restore(resume_file)
         self._begin_training()
@@ -287,7 +269,7 @@ class Solver(SolverLoop):
         self.iter += 1
 
     def _train_scores(self) -> Scores:
-        return scores_of(self.net)
+        return _scores_of(self.net)
 
     def _forward(self, test_net: int | None) -> tuple[float, Scores]:
         net = self.net if test_net is None else self.test_nets[test_net]
@@ -298,68 +280,19 @@ class Solver(SolverLoop):
         net._engine.forward(observer=partial(debugging.log_forward, net._engine) if debug else None)
         if not self._is_watched:
             net._engine.forget()
-        return net._store.loss(), scores_of(net)
-
-    # Snapshots
-
-    def _history(self) -> dict[str, tuple[int, ...]]:
-        """Each array's name and shape, in Caffe's order."""
-        parameters, count = self.net._store.table.by_key, SOLVER_TYPES[self.param.type].histories
-        return {
-            history_name(key, index): parameter.shape for index in range(count) for key, parameter in parameters.items()
-        }
-
-    def _stores(self) -> list[Store]:
-        return [net._store for net in (self.net, *self.test_nets)]
+        return net._store.loss(), _scores_of(net)
 
     def _write_snapshot(self) -> None:
-        for key in self.net._store.parameters:
-            if not np.isfinite(self._arrays.memories[key].read()).all():
-                raise Error(
-                    f"parameter {quoted(key)} is no longer finite after {self.iter} iterations, "
-                    "so no snapshot is written; try a lower base_lr"
-                )
-        hdf5 = enum_name(self.param, "snapshot_format") == "HDF5"
-        model, state = (
-            f"{self._prefix}_iter_{self.iter}.{kind}{'.h5' * hdf5}" for kind in ("caffemodel", "solverstate")
-        )
-        kind = "HDF5" if hdf5 else "binary proto"
-        history = [StoredBlob(self._arrays.sized(name, shape).read()) for name, shape in self._history().items()]
-        contents = SolverState(self.iter, model, self._current_step, history, resume.capture(self._stores()))
-        log.info(f"Snapshotting to {kind} file {model}")
-        with writing_solver_state(state, contents):
-            (self.net.save_hdf5 if hdf5 else self.net.save)(model, self.param.snapshot_diff)
-        log.info(f"Snapshotting solver state to {kind} file {state}")  # tools take this line to mean that both exist
+        self._snapshots.write([self.net, *self.test_nets], self.iter, self._current_step)
 
     def restore(self, path: StrPath) -> None:
         """Go on from a .solverstate. If it does not fit, the weights and the iteration stay as they are."""
-        self._team.lead(partial(self._read_snapshot, path))
-        self._follow_leader()
 
-    def _read_snapshot(self, path: StrPath) -> None:
-        state, wanted = read_solver_state(path), self._history()
-        if len(state.history) != len(wanted):
-            raise Error(
-                f"{path}: it has {len(state.history)} history blobs but {self.param.type} on this net has {len(wanted)}"
-            )
-        for blob, (name, shape) in zip(state.history, wanted.items(), strict=True):
-            if not blob.fits(shape):
-                raise Error(
-                    f"{path}: {name} is {shape_text(blob.values.shape)} in the file but {shape_text(shape)} in the net"
-                )
-        found = {}
-        if state.learned_net:
-            # A snapshot that has been moved names its weights where they were.
-            beside = os.path.join(os.path.dirname(path), os.path.basename(state.learned_net))
-            found = self.net._read(beside if os.path.exists(beside) else state.learned_net)
-        if state.resume:
-            resume.resume(self._stores(), state.resume, str(path))
-        self._engine.forget()
-        self.net._load(found)
-        self._arrays.update(
-            {name: b.values.reshape(shape) for b, (name, shape) in zip(state.history, wanted.items(), strict=True)}
-        )
-        self.iter, self._current_step = state.iteration, state.current_step
+        def read() -> None:
+            self.iter, self._current_step = self._snapshots.read([self.net, *self.test_nets], path)
+
+        self._team.lead(read)
+        self._follow_leader()
 
 
 def _device_in(settings: Message, team: Team) -> str:
@@ -380,5 +313,5 @@ def _feed(net: Net, batch: Batch) -> None:
         net._store.blobs[name].reshape(array.shape).array[...] = array
 
 
-def scores_of(net: Net) -> Scores:
+def _scores_of(net: Net) -> Scores:
     return Scores({name: net._store.blobs[name].array for name in net.outputs}, net._store.loss_weights)

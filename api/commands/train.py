@@ -14,7 +14,6 @@ and SIGHUP snapshots and goes on. Python layers that the net names are imported 
 from __future__ import annotations
 
 import argparse
-import glob
 import re
 import signal
 import sys
@@ -26,7 +25,6 @@ from typing import TYPE_CHECKING
 from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, comma_list, named_gpus
 from demitasse.commands.shared import add_threads_option
 from demitasse.support.errors import Error
-from demitasse.support.files import is_input
 
 if TYPE_CHECKING:
     from demitasse.caffe.solver import Solver
@@ -98,11 +96,7 @@ def _progress_bar(solver: Solver) -> Iterator[None]:
 def _spare_inputs(solver: Solver) -> None:
     """A snapshot cannot replace the files that training started from. Say so now, and not hours later."""
     p = solver.param
-    for path in filter(is_input, glob.glob(f"{glob.escape(solver._prefix)}_iter_*")):
-        suffix = r"\.h5" * (p.snapshot_format == p.HDF5)
-        if not (found := re.search(rf"_iter_(\d+)\.(caffemodel|solverstate){suffix}$", path)):
-            continue
-        iteration = int(found[1])
+    for iteration, path in solver._snapshots.inputs().items():
         is_last = p.snapshot_after_train and iteration == p.max_iter
         is_due = is_last or (p.snapshot > 0 and iteration % p.snapshot == 0)
         if iteration == solver.iter:
@@ -142,8 +136,8 @@ def _train(arguments: argparse.Namespace, gpu: int | None) -> None:
     solver._is_watched = False
     shows_bar = solver.rank == 0 and sys.stderr.isatty()
     if not shows_bar:
-        for store in solver._stores():
-            log_shapes(store)
+        for net in (solver.net, *solver.test_nets):
+            log_shapes(net._store)
     if arguments.snapshot:
         log.info(f"Resuming from {arguments.snapshot}")
         solver.restore(arguments.snapshot)

@@ -256,6 +256,18 @@ def test_a_resumed_run_has_the_unbroken_runs_bits(small, form, suffix, kind):
     assert_close(resumed.test_scores[0], unbroken.test_scores[0], 0)
 
 
+def test_a_second_run_to_the_same_iteration_is_saved_too(small):
+    solver = demitasse.Solver(write_solver(max_iter=3))
+    solver.step(1)
+    solver.snapshot()
+    solver.solve()
+    solver.param.base_lr /= 2
+    solver.solve("solver_iter_1.solverstate")
+    trained = weights_of(solver.net)
+    solver.restore("solver_iter_3.solverstate")
+    assert_close(weights_of(solver.net), trained, 0)
+
+
 def test_a_state_that_does_not_fit_changes_nothing(small):
     demitasse.Solver(write_solver(max_iter=1)).solve()
     write("short.solverstate", Path("solver_iter_1.solverstate").read_bytes()[:-5])
