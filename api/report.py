@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from demitasse.runtime.plan import Plan
-from demitasse.support.errors import Error, quoted
+from demitasse.support.errors import Error, printable, quoted
 from demitasse.support.sizes import Bindings, hints, shape_text
 
 
@@ -78,8 +78,10 @@ class MemoryPlan:
     def __repr__(self) -> str:
         blobs = {"input": self.inputs, "output": self.outputs}
         ends = [f"  {role} {quoted(name)} {shape_text(shape)}" for role in blobs for name, shape in blobs[role].items()]
-        kernels = [(k.step, k.kernel, k.algorithm, ", ".join(map(_plain, k.layers))) for k in self.kernels]
-        buffers = [(b.offset, b.size, f"{b.first}-{b.last}", shape_text(b.shape), _plain(b.name)) for b in self.buffers]
+        kernels = [(k.step, k.kernel, k.algorithm, ", ".join(map(printable, k.layers))) for k in self.kernels]
+        buffers = [
+            (b.offset, b.size, f"{b.first}-{b.last}", shape_text(b.shape), printable(b.name)) for b in self.buffers
+        ]
         totals = [
             ("arena", self.arena_bytes, "intermediate blobs and scratch"),
             ("lower bound", self.lower_bound_bytes, "the most that is live at one step"),
@@ -99,10 +101,6 @@ class MemoryPlan:
                 table(("total", "bytes", "MB", ""), [(name, size, size / 1e6, note) for name, size, note in totals]),
             ]
         )
-
-
-def _plain(name: str) -> str:
-    return quoted(name)[1:-1]
 
 
 def table(header: tuple[str, ...], rows: list[Any]) -> str:

@@ -10,7 +10,7 @@ from demitasse.protos.custom import load_plugins
 from demitasse.protos.python_layers import built_in
 from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.text import NetFile
-from demitasse.support.errors import Error, listed, quoted, suggestion
+from demitasse.support.errors import Error, listed, printable, quoted, suggestion
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def define(file: NetFile, phase: str = "TEST", stages: Sequence[str] = (), level
     layers: list[LayerDefinition] = []
     left_out: list[LayerDefinition] = []
     for proto, line in zip(file.net.layer, file.lines, strict=True):
-        place = f"{file.path}:{line}: layer {quoted(proto.name)} ({quoted(proto.type)[1:-1]})"
+        place = f"{file.path}:{line}: layer {quoted(proto.name)} ({printable(proto.type)})"
         training = (enum_name(proto, "phase") if proto.HasField("phase") else phase) == "TRAIN"
         layer = LayerDefinition(built_in(proto, training), place, tuple(proto.bottom), tuple(proto.top), training)
         (layers if _is_included(layer, state) else left_out).append(layer)

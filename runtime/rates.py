@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 from demitasse.protos.schema import Message
-from demitasse.runtime.log import log
 
 # (settings, iteration, steps taken) to the factor on base_lr
 POLICIES: dict[str, Callable[[Message, int, int], float]] = {
@@ -23,7 +22,6 @@ def steps_taken(p: Message, iteration: int, before: int) -> int:
     if p.lr_policy == "step":
         return int(iteration // p.stepsize)
     if p.lr_policy == "multistep" and before < len(p.stepvalue) and iteration >= p.stepvalue[before]:
-        log.info(f"MultiStep Status: Iteration {iteration}, step = {before + 1}")
         return before + 1
     return before
 

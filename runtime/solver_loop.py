@@ -98,9 +98,16 @@ class SolverLoop(ABC):
             self._write_snapshot()
         self._snapshot_at = self.iter
 
+    @property
+    def lr(self) -> float:
+        """The rate of the next iteration."""
+        return learning_rate(self.param, self.iter, steps_taken(self.param, self.iter, self._current_step))
+
     def _next_rate(self) -> float:
-        self._current_step = steps_taken(self.param, self.iter, self._current_step)
-        rate = learning_rate(self.param, self.iter, self._current_step)
+        rate, steps = self.lr, steps_taken(self.param, self.iter, self._current_step)
+        if steps != self._current_step and self.param.lr_policy == "multistep":
+            log.info(f"MultiStep Status: Iteration {self.iter}, step = {steps}")
+        self._current_step = steps
         if not math.isfinite(rate):
             raise Error(f"lr_policy {self.param.lr_policy} gives no learning rate after {self.iter} iterations")
         return rate

@@ -9,9 +9,13 @@ class Error(RuntimeError):
     __module__ = "demitasse"
 
 
+def printable(text: str) -> str:
+    """A user's text on one line, with control characters made visible."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def quoted(name: str) -> str:
-    """A user's name in double quotes, with control characters made visible."""
-    return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name) + '"'
+    return f'"{printable(name)}"'
 
 
 def listed(names: Iterable[str]) -> str:

@@ -65,6 +65,12 @@ SMALL_NET = (
     + conv("pool", "score", 5)
     + layer("Softmax", "score", "prob")
 )
+SSD_HEADS = inputs(image=(1, 3, 16, 16)) + "".join(
+    conv("image", name, outputs, "kernel_size: 4 stride: 4")
+    + layer("Permute", name, f"{name}_last", "permute_param { order: [0, 2, 3, 1] }")
+    + layer("Flatten", f"{name}_last", f"{name}_flat")
+    for name, outputs in (("loc", 12), ("conf", 9))
+)
 
 
 def normal(*shape, seed=0):

@@ -11,7 +11,7 @@ from demitasse.apps.features import Features
 from demitasse.protos.datum import encode_datum
 from demitasse.protos.hdf5 import writing_hdf5
 from demitasse.runtime.data.databases import new_database
-from demitasse.support.errors import Error, listed, quoted
+from demitasse.support.errors import Error, listed, printable, quoted
 from demitasse.support.files import StrPath, replacing
 from demitasse.support.packages import format_library
 
@@ -19,10 +19,6 @@ _Writer = Callable[[Features], None]
 _HDF5 = (".h5", ".hdf5")
 _LONGEST_KEY = 511  # LMDB's
 _CHUNK_BYTES = 1 << 18
-
-
-def _one_line(name: str) -> str:
-    return quoted(name)[1:-1]
 
 
 @contextmanager
@@ -40,7 +36,7 @@ def _npy(path: str, blob: str) -> Iterator[_Writer]:
             file.seek(0, os.SEEK_END)
             file.write(array.tobytes())
             for _, name, label in batch.items:
-                names.write(f"{_one_line(name)}{'' if label is None else f' {label}'}\n".encode())
+                names.write(f"{printable(name)}{'' if label is None else f' {label}'}\n".encode())
 
         yield write
 
@@ -52,7 +48,7 @@ def _hdf5(path: str) -> Iterator[_Writer]:
 
         def write(batch: Features) -> None:
             columns: dict[str, Any] = {
-                "name": np.array([_one_line(item.name) for item in batch.items], h5py.string_dtype()),
+                "name": np.array([printable(item.name) for item in batch.items], h5py.string_dtype()),
                 "position": np.array([item.position for item in batch.items], np.int64),
                 "label": np.array([-1 if item.label is None else item.label for item in batch.items], np.int32),
             }
@@ -77,7 +73,7 @@ def _database(path: str, blob: str, backend: str) -> Iterator[_Writer]:
 
         def write(batch: Features) -> None:
             for item, row in zip(batch.items, batch.blobs[blob], strict=True):
-                key = f"{item.position:010}_{_one_line(item.name)}".encode()[:_LONGEST_KEY]
+                key = f"{item.position:010}_{printable(item.name)}".encode()[:_LONGEST_KEY]
                 database.put(key, encode_datum(row, item.label))
 
         yield write

@@ -13,7 +13,7 @@ from demitasse.apps.streams import Progress, Report, loading, warn
 from demitasse.apps.training import Run, Training
 from demitasse.protos.datum import encode_datum
 from demitasse.runtime.data.databases import new_database
-from demitasse.support.errors import Error, listed, quoted
+from demitasse.support.errors import Error, listed, printable
 from demitasse.support.files import StrPath, write_text
 
 
@@ -49,7 +49,7 @@ def finetune(
 ) -> Result:
     """Make the folder `output`: a model of the classes in `pictures`, its plan, and all that it was trained with."""
     classes, run = _classes(pictures), Run(model, output, training)
-    names, steps = [quoted(name)[1:-1] for name in classes], run.model.preprocessing
+    names, steps = [printable(name) for name in classes], run.model.preprocessing
     learned: list[tuple[str, int]] = []
     held_out: dict[str, int] = {}
     for label, paths in enumerate(classes.values()):

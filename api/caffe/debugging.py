@@ -6,13 +6,13 @@ from demitasse.caffe.engine import Engine
 from demitasse.caffe.store import Store
 from demitasse.runtime.log import log
 from demitasse.runtime.native import Array
-from demitasse.support.errors import quoted
+from demitasse.support.errors import printable
 
 
 def log_shapes(store: Store) -> None:
     total = 0
     for layer in store.net.layers:
-        log.info(f"Setting up {quoted(layer.proto.name)[1:-1]}")
+        log.info(f"Setting up {printable(layer.proto.name)}")
         for array in (store.blobs[top].read() for top in layer.tops):
             log.info(f"Top shape: {''.join(f'{size} ' for size in array.shape)}({array.size})")
             total += array.nbytes

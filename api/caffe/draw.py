@@ -6,7 +6,7 @@ from pathlib import Path
 
 from demitasse.protos.schema import Message, enum_name
 from demitasse.protos.text import net_file
-from demitasse.support.errors import Error, quoted
+from demitasse.support.errors import Error, printable, quoted
 from demitasse.support.files import StrPath, replacing
 
 _DIRECTIONS = ("LR", "RL", "TB", "BT")
@@ -18,7 +18,7 @@ _IN_PLACE_COLOUR, _OTHER_COLOUR = "#c5e6c0", "#bcd6f2"
 def _label(*lines: str) -> str:
     """Graphviz reads both backslash escapes and HTML entities in a label."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return '"' + "\\n".join(quoted(line)[1:-1].translate(escapes) for line in lines) + '"'
+    return '"' + "\\n".join(printable(line).translate(escapes) for line in lines) + '"'
 
 
 def _window(settings: Message) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from demitasse.caffe.roofline import Roofline
 from demitasse.report import table
 from demitasse.runtime.session import Session
-from demitasse.support.errors import quoted
+from demitasse.support.errors import printable
 from demitasse.support.sizes import hint
 
 _MOST_NAMED = 4  # layers in a row of the table
@@ -66,7 +66,7 @@ def profile_table(kernels: list[KernelTime], roofline: Roofline | None) -> str:
         return 1e6 * seconds, *rates, algorithm, layers
 
     def names(layers: tuple[str, ...]) -> str:
-        shown = ", ".join(quoted(name)[1:-1] for name in layers[:_MOST_NAMED])
+        shown = ", ".join(printable(name) for name in layers[:_MOST_NAMED])
         return shown + f" and {len(layers) - _MOST_NAMED} more" * (len(layers) > _MOST_NAMED)
 
     rows = [row(kernel.algorithm, names(kernel.layers), [kernel]) for kernel in kernels]

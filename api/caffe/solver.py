@@ -32,10 +32,10 @@ from demitasse.runtime.gpu import existing_gpu, gpu_count
 from demitasse.runtime.launch import current_team
 from demitasse.runtime.log import log
 from demitasse.runtime.native import Array
-from demitasse.runtime.rates import bias_correction, learning_rate
+from demitasse.runtime.rates import bias_correction
 from demitasse.runtime.solver_loop import Progress, Scores, SolverLoop
 from demitasse.runtime.team import Team
-from demitasse.support.errors import Error, listed, quoted
+from demitasse.support.errors import Error, listed, printable
 from demitasse.support.files import StrPath
 
 Batch = Mapping[str, ArrayLike]
@@ -118,9 +118,7 @@ class Solver(SolverLoop):
             copied |= found
             for name, blobs in stored:
                 if blobs:
-                    log.info(
-                        f"{'Copying' if name in self.net.params else 'Ignoring'} source layer {quoted(name)[1:-1]}"
-                    )
+                    log.info(f"{'Copying' if name in self.net.params else 'Ignoring'} source layer {printable(name)}")
         if files and (fresh := unmatched_layers(slots, copied)):
             log.info(f"Newly filled, as no file has weights for them: {listed(fresh)}")
 
@@ -170,10 +168,6 @@ class Solver(SolverLoop):
         """Call these before each iteration, and between its backward pass and its update."""
         if not isinstance(on_start, NCCL):  # whose work is done in any case
             self._callbacks.append((on_start, on_gradients_ready))
-
-    @property
-    def lr(self) -> float:
-        return learning_rate(self.param, self.iter, self._current_step)
 
     @property
     def memory(self) -> MemoryPlan:

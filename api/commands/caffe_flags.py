@@ -8,21 +8,16 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from demitasse.commands.shared import add_threads_option
+from demitasse.commands.shared import add_state_options, add_threads_option, comma_list
 from demitasse.support.errors import Error
 
 if TYPE_CHECKING:
     from demitasse.caffe.net import Net
 
 
-def comma_list(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
-
-
 def add_caffe_flags(parser: argparse.ArgumentParser) -> None:
     add, folder = parser.add_argument, os.environ.get("GLOG_log_dir")  # noqa: SIM112
-    add("--level", type=int, help="for include and exclude rules")
-    add("--stage", type=comma_list, default=[], metavar="STAGE,...", help="for include and exclude rules")
+    add_state_options(parser)
     add("--gpu", metavar="ID", help="run on this GPU; train also takes several, such as 0,1 or all")
     add("--precision", default="fp32", help="fp32 (the default) or bf16; on a GPU also tf32 or fp16")
     add("--log_dir", default=folder, metavar="FOLDER", help="also write the log to a file there")

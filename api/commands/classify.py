@@ -13,8 +13,8 @@ import argparse
 import json
 import os
 
-from demitasse.commands.image_options import add_model_options, chosen_model, positive, printable, reporting, score_text
-from demitasse.support.errors import Error
+from demitasse.commands.image_options import add_model_options, chosen_model, positive, reporting, score_text
+from demitasse.support.errors import Error, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

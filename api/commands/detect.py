@@ -17,8 +17,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from demitasse.commands.image_options import add_model_options, chosen_model, printable, reporting, score_text
-from demitasse.support.errors import Error
+from demitasse.commands.image_options import add_model_options, chosen_model, reporting, score_text
+from demitasse.support.errors import Error, printable
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -15,7 +15,8 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from demitasse.commands.caffe_flags import comma_list, load_all_weights
+from demitasse.commands.caffe_flags import load_all_weights
+from demitasse.commands.shared import comma_list
 from demitasse.support.errors import Error
 
 if TYPE_CHECKING:

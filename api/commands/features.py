@@ -12,9 +12,9 @@ Under an MPI launcher the ranks share out the inputs, and the first writes what 
 
 import argparse
 
-from demitasse.commands.caffe_flags import comma_list
 from demitasse.commands.databases import add_backend_option
 from demitasse.commands.image_options import add_model_options, chosen_model, reporting
+from demitasse.commands.shared import comma_list
 from demitasse.support.files import refuse_overwriting
 
 

@@ -10,8 +10,8 @@ and edges are pixels of the upright picture. Mark every object; a row with only 
 
 import argparse
 
-from demitasse.commands.image_options import printable
 from demitasse.commands.training_options import add_training_options, training_arguments
+from demitasse.support.errors import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from demitasse.commands.arrays import read_array
+from demitasse.commands.arrays import read_numbers
 from demitasse.commands.shared import add_threads_option, showing_progress
-from demitasse.support.errors import Error, quoted
+from demitasse.support.errors import Error, printable
 
 if TYPE_CHECKING:
     from demitasse.apps.image_model import ImageModel
@@ -32,27 +32,23 @@ def add_model_options(parser: argparse.ArgumentParser, required: bool = False) -
     add("--weights", "-w", metavar="FILE", help="a prototxt's .caffemodel")
     add("--labels", metavar="FILE", help="the classes' names, one to a line")
     add("--mean", metavar="B,G,R|FILE", help="subtracted from pixels of 0 to 255: numbers, a .binaryproto or a .npy")
-    add("--scale", type=float, help="what pixels are then multiplied by")
+    add("--scale", type=_scale, help="what pixels are then multiplied by, such as 1/255")
     add("--order", type=str.upper, choices=["BGR", "RGB"], help="of the channels (a prototxt's default: BGR)")
     add("--resize", type=positive, metavar="SIDE", help="the square to crop from (a prototxt's default: no cropping)")
 
 
-def _read_mean(text: str) -> Any:
-    from demitasse.protos.weights import read_blob
-
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        pass
-    mean = read_array(text) if text.endswith(".npy") else read_blob(text)
-    return mean[0] if mean.ndim == 4 else mean
+def _scale(text: str) -> float:
+    match read_numbers("scale", text):
+        case [float(scale)]:
+            return scale
+    raise Error(f"--scale {text}: give one number, such as 0.017 or 1/255")
 
 
 def chosen_model(arguments: argparse.Namespace, needs_weights: bool = True, **more: Any) -> ImageModel:
     from demitasse.apps import reference
 
     given = {name: getattr(arguments, name) for name in ("weights", "labels", "scale", "order", "resize")} | more
-    given["mean"] = _read_mean(arguments.mean) if arguments.mean else None
+    given["mean"] = read_numbers("mean", arguments.mean) if arguments.mean else None
     changes = {name: value for name, value in given.items() if value is not None}
     name = arguments.model or reference.DEFAULT
     is_new = name in reference.REFERENCES and not reference.cached_folder(name).exists()
@@ -63,10 +59,6 @@ def chosen_model(arguments: argparse.Namespace, needs_weights: bool = True, **mo
     if needs_weights and model.weights is None:
         raise Error(f"{name}: give its .caffemodel with --weights")
     return model
-
-
-def printable(text: str) -> str:
-    return quoted(text)[1:-1]
 
 
 def score_text(model: ImageModel, score: float) -> str:

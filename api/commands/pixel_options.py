@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 import demitasse
+from demitasse.commands.arrays import read_numbers
 from demitasse.support.errors import Error
 
 
@@ -23,27 +23,11 @@ def add_pixel_options(parser: argparse.ArgumentParser) -> None:
     add("--reverse-channels", action="store_true", help="the images are RGB and the net wants BGR, or the reverse")
 
 
-def _numbers(option: str, text: str) -> Any:
-    if text.endswith(".binaryproto"):
-        from demitasse.protos.weights import read_blob
-
-        return read_blob(text)
-    if text.endswith(".npy"):
-        from demitasse.commands.arrays import read_array
-
-        return read_array(text)
-    try:
-        fractions = (part.partition("/") for part in text.split(","))
-        return [float(top) / float(bottom if slash else 1) for top, slash, bottom in fractions]
-    except (ValueError, ZeroDivisionError):
-        raise Error(f"--{option} {text}: give numbers with commas between, or a .binaryproto or .npy file") from None
-
-
 def chosen_pixels(arguments: argparse.Namespace) -> dict[str, demitasse.Pixels]:
     given = {option: text for option in ("mean", "scale") if (text := getattr(arguments, option)) is not None}
     if (given or arguments.reverse_channels) and not arguments.pixels:
         raise Error(
             "--mean, --scale and --reverse-channels need --pixels INPUT, which has that input take uint8 images"
         )
-    numbers = {option: _numbers(option, text) for option, text in given.items()}
+    numbers = {option: read_numbers(option, text) for option, text in given.items()}
     return {name: demitasse.Pixels(**numbers, reverse_channels=arguments.reverse_channels) for name in arguments.pixels}

@@ -11,6 +11,10 @@ import demitasse
 from demitasse.commands.pixel_options import add_pixel_options, chosen_pixels
 
 
+def comma_list(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
     parts = sizes.replace("x", ",").split(",")
@@ -32,7 +36,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--outputs",
-        type=lambda text: text.split(","),
+        type=comma_list,
         metavar="BLOB,...",
         help="the blobs to return, instead of those that no layer reads",
     )
@@ -44,8 +48,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
         default="test",
         help="for include and exclude rules (default: test)",
     )
-    add("--stage", action="append", default=[], help="for include and exclude rules; may be repeated")
-    add("--level", type=int, help="for include and exclude rules")
+    add_state_options(parser)
     add("--device", help="cpu (the default), cuda, or cuda:N")
     add("--precision", default="fp32", help="fp32 (the default) or bf16; on a GPU also tf32 or fp16")
     add(
@@ -56,6 +59,12 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add_pixel_options(parser)
     add_python_option(parser)
     add_threads_option(parser)
+
+
+def add_state_options(parser: argparse.ArgumentParser) -> None:
+    add, purpose = parser.add_argument, "for include and exclude rules"
+    add("--stage", type=comma_list, action="extend", default=[], metavar="STAGE,...", help=purpose)
+    add("--level", type=int, help=purpose)
 
 
 def add_python_option(parser: argparse.ArgumentParser) -> None:

@@ -22,8 +22,8 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
-from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, comma_list, named_gpus
-from demitasse.commands.shared import add_threads_option
+from demitasse.commands.caffe_flags import add_caffe_flags, apply_caffe_flags, named_gpus
+from demitasse.commands.shared import add_threads_option, comma_list
 from demitasse.support.errors import Error
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from demitasse.protos.matching import Slots, match_all_weights
 from demitasse.protos.text import NetFile
 from demitasse.protos.weights import StoredBlob, StoredLayers
 from demitasse.runtime.native import Array
-from demitasse.support.errors import Error, quoted
+from demitasse.support.errors import Error, printable
 from demitasse.support.sizes import hints
 
 
@@ -102,7 +102,7 @@ def _define(file: NetFile) -> tuple[NetDefinition, list[str]]:
     net = define(file)
     kinds = [types.get(id(layer.proto), layer.proto.type) for layer in net.layers]
     layers = (
-        replace(layer, place=layer.place.removesuffix("(Python)") + f"({quoted(kind)[1:-1]})")
+        replace(layer, place=layer.place.removesuffix("(Python)") + f"({printable(kind)})")
         if layer.proto.type != kind
         else layer
         for layer, kind in zip(net.layers, kinds, strict=True)

@@ -34,6 +34,6 @@ def test_positive_unitball():
     assert_close(filled(type="positive_unitball").sum((1, 2, 3)), np.ones(200))
 
 
-def test_bilinear():
-    ramp = np.array([1, 3, 3, 1]) / 4
-    assert_close(filled((2, 1, 4, 4), type="bilinear")[1, 0], np.outer(ramp, ramp))
+@pytest.mark.parametrize("ramp", [[1 / 4, 3 / 4, 3 / 4, 1 / 4], [1 / 2, 1, 1 / 2]])
+def test_bilinear(ramp):
+    assert_close(filled((2, 1, len(ramp), len(ramp)), type="bilinear")[1, 0], np.outer(ramp, ramp))

@@ -37,7 +37,7 @@ def test_a_folder_goes_on_past_an_unreadable_file(command, colours, paint):
 def test_a_users_own_net(command, colours, paint, mean):
     paint("a.png", (200, 100, 50))
     np.save("mean.npy", np.broadcast_to(np.reshape([10, 20, 30], (3, 1, 1)), (3, 16, 16)))
-    guesses = tops(command(f"classify a.png {OWN} --mean {mean} --scale 0.5 --order rgb --json"))["a.png"]
+    guesses = tops(command(f"classify a.png {OWN} --mean {mean} --scale 1/2 --order rgb --json"))["a.png"]
     powers = np.exp(np.array([190, 80, 20]) * 0.5 / 50)
     assert [guess["label"] for guess in guesses] == ["class 0", "class 1", "class 2"]
     np.testing.assert_allclose([guess["score"] for guess in guesses], powers / powers.sum(), 1e-5)
@@ -58,6 +58,8 @@ def test_ten_crops_see_the_corners(command, colours):
         (OWN, "give --mean"),
         ("--model colours/deploy.prototxt --mean 0", "--weights"),
         ("--model colours --mean 1,2", "does not fit"),
+        ("--model colours --mean 1;2;3", "numbers with commas"),
+        ("--model colours --scale 1,2,3", "one number"),
         ("--model colours --resize 4", "cannot crop"),
         ("--model colours --labels colours/model.json", "1 labels"),
         ("--model microsoft/resnet50", "microsoft/resnet-50"),

@@ -104,8 +104,10 @@ def test_rate_policies(linear, policy, factors):
     settings = {"gamma": 0.5, "power": 2, "stepsize": 2, "stepvalue": [1, 4], "max_iter": 6, "momentum": 0}
     solver, seen = demitasse.Solver(write_solver(lr_policy=f'"{policy}"', **settings)), []
     weights = [np.float64(blob.data) for blob in solver.net.params["fit"]]
+    foretold = [solver.lr]
+    solver.on_step.append(lambda at: foretold.append(solver.lr))
     solver.solve(batches=BATCHES, on_step=seen.append)
-    assert [at.rate for at in seen] == pytest.approx(0.05 * np.array(factors))
+    assert [at.rate for at in seen] == foretold[:-1] == pytest.approx(0.05 * np.array(factors))
     for factor, batch in zip(factors, BATCHES, strict=False):
         for w, g, lr_mult in zip(weights, least_squares(weights, batch)[1], LR_MULT, strict=True):
             w -= 0.05 * factor * lr_mult * g

@@ -22,7 +22,7 @@ from demitasse.commands.main import main
 from demitasse.export import to_c
 from demitasse.export.c.sources import CPUID
 from demitasse.runtime import machine
-from helpers import Model, assert_close, call, conv, inputs, layer, model, normal, outputs_of, refused, write
+from helpers import SSD_HEADS, Model, assert_close, call, conv, inputs, layer, model, normal, outputs_of, refused, write
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"),
@@ -35,13 +35,7 @@ ZIG = [sys.executable, "-m", "ziglang"]
 DIGITS = normal(3, 1, 28, 28)
 TINY = inputs(x=(1, 3)) + layer("Scale")
 SSD = (
-    inputs(image=(1, 3, 16, 16))
-    + "".join(
-        conv("image", name, outputs, "kernel_size: 4 stride: 4")
-        + layer("Permute", name, f"{name}_last", "permute_param { order: [0, 2, 3, 1] }")
-        + layer("Flatten", f"{name}_last", f"{name}_flat")
-        for name, outputs in (("loc", 12), ("conf", 9))
-    )
+    SSD_HEADS
     + layer("PriorBox", "loc image", "priors", "prior_box_param { min_size: 6 aspect_ratio: 2 variance: 0.1 }")
     + layer(
         "DetectionOutput",

@@ -7,7 +7,7 @@ import pytest
 
 import demitasse
 from demitasse.runtime.plan_file import read_plan
-from helpers import assert_close, conv, fully_connected, inputs, layer, model, normal, refused, write
+from helpers import SSD_HEADS, assert_close, fully_connected, inputs, layer, model, normal, refused, write
 
 VARIANCES = [0.1, 0.1, 0.2, 0.2]
 
@@ -140,13 +140,7 @@ def test_ties_nans_and_an_image_with_nothing(folder):
 
 
 SSD = (
-    inputs(image=(1, 3, 16, 16))
-    + "".join(
-        conv("image", name, outputs, "kernel_size: 4 stride: 4")
-        + layer("Permute", name, f"{name}_last", "permute_param { order: [0, 2, 3, 1] }")
-        + layer("Flatten", f"{name}_last", f"{name}_flat")
-        for name, outputs in (("loc", 12), ("conf", 9))
-    )
+    SSD_HEADS
     + prior_box("min_size: 6 aspect_ratio: 2", "loc image")
     + layer(
         "DetectionOutput",
