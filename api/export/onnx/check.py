@@ -42,7 +42,8 @@ def check_model(model: bytes, net: Net, lowered: Lowered, definition: NetDefinit
     for name, shape in lowered.outputs.items():
         actual, wanted = results[name], expected[name]
         if not _symbols_of([shape]) <= known:
-            differences = _row_differences(actual, wanted)
+            width = wanted.shape[-1] if _symbols_of([shape[-1:]]) <= known else 1
+            differences = _row_differences(actual, wanted, width or 1)
         elif actual.shape == wanted.shape:
             differences = _differences(actual, wanted, _largest(wanted))
         else:
@@ -100,9 +101,9 @@ def _differences(actual: Array, wanted: Array, scale: float | Array) -> Array:
         return np.nan_to_num(np.where(same, 0, np.abs(actual - wanted) / scale), nan=np.inf).astype(np.float32)
 
 
-def _row_differences(actual: Array, wanted: Array) -> Array:
+def _row_differences(actual: Array, wanted: Array, width: int) -> Array:
     """Where the data decides which rows there are, each is compared with the nearest of the other side's."""
-    first, second = (array.reshape(-1, array.shape[-1]) for array in (actual, wanted))
+    first, second = (array.reshape(-1, width) for array in (actual, wanted))
     scale = np.array([_largest(column) for column in second.T], np.float32)
 
     def nearest(row: Array, index: int, others: Array) -> float:

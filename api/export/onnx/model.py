@@ -13,7 +13,7 @@ from demitasse.compiler.passes.simplify import simplify
 from demitasse.export.onnx import irregular  # noqa: F401 (registers its rules)
 from demitasse.export.onnx.builder import FLOAT, Builder, Tensor
 from demitasse.export.onnx.idioms import whole_operator
-from demitasse.export.onnx.rules import RULES, to_plain_pooling
+from demitasse.export.onnx.rules import RULES, to_plain_pooling, with_a_spatial_axis
 from demitasse.ir import ops
 from demitasse.ir.graph import Graph
 from demitasse.ir.value import Value
@@ -26,7 +26,8 @@ _MOST_BYTES = 2**31 - 2**24  # of constants; protobuf's limit, less room for the
 
 def serialized_model(net: NetDefinition, lowered: Lowered, weights: Mapping[str, Array]) -> bytes:
     outputs = [result for result in lowered.graph.results if isinstance(result.op, ops.Output)]
-    graph = simplify(fold_constants(simplify(Graph(outputs, lowered.graph.origins))).rewrite(to_plain_pooling))
+    graph = fold_constants(simplify(Graph(outputs, lowered.graph.origins)))
+    graph = simplify(graph.rewrite(with_a_spatial_axis).rewrite(to_plain_pooling))
     b = Builder(graph, weights, lowered.guards)
     model = ModelProto(producer_name="demitasse", producer_version=demitasse.__version__)
     model.graph.name = net.name or "net"

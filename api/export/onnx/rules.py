@@ -208,6 +208,15 @@ def deconv(b: Builder, op: ops.Deconv, x: Value, filters: Value, bias: Value | N
     return b.ConvTranspose(x, filters, *filter(None, [bias]), group=op.groups, **geometry)
 
 
+def with_a_spatial_axis(value: Value, rewriting: Rewriting) -> Value | None:
+    """Caffe also convolves a matrix, which ONNX does not."""
+    if not isinstance(value.op, ops.Conv | ops.Deconv) or value.op.windows:
+        return None
+    op = replace(value.op, windows=(Window(1),))
+    op = replace(op, extents=(1,)) if isinstance(op, ops.Deconv) else op
+    return build.reshape(op(*(build.aligned(x, 0, 3) for x in value.inputs)), value.shape)
+
+
 def to_plain_pooling(value: Value, rewriting: Rewriting) -> Value | None:
     """Caffe's edges that no ONNX pooling has: a mean that counts only part of the padding, and an empty window."""
     if not isinstance(value.op, ops.Pool):

@@ -233,6 +233,17 @@ def test_unpooling(folder):
     Exported(folder, inputs(x=(1, 2, 4, 6)) + text).check(x=normal(3, 2, 4, 6))
 
 
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+def test_convolving_a_matrix(kind, folder):
+    Exported(folder, inputs(x=(2, 6)) + conv("x", "y", 4, "kernel_size: 1 group: 2", kind)).check(x=normal(3, 6))
+
+
+@pytest.mark.parametrize("threshold", [0.5, 2])
+def test_the_check_takes_a_vector_whose_length_the_data_decides(threshold, folder):
+    chosen = layer("Threshold", "x", "chosen", f"threshold_param {{ threshold: {threshold} }}")
+    assert to_onnx(model(folder, inputs(x=(2,)) + chosen + layer("Filter", "x chosen")).compile(), "net.onnx") == 0
+
+
 def test_outputs_that_are_inputs_constants_or_each_other(folder):
     text = inputs(x=(2, 3), z=(2, 3)) + in_place("ReLU", "x") + layer("Split", "z", "a b")
     exported = Exported(folder, text + layer("Parameter", "", "p", "parameter_param { shape { dim: 2 } }"))
