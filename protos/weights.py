@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -133,14 +133,21 @@ def write_weights(
             file.write(net.SerializeToString())
 
 
+def _is_path(name: str, layers: Container[str]) -> bool:
+    """Whether a group can have this layer's name. That of "conv/0" would be the first blob of a layer "conv"."""
+    parts = name.split("/")
+    is_blob = any(part.isdecimal() and "/".join(parts[:index]) in layers for index, part in enumerate(parts) if index)
+    return not (is_blob or "" in parts or "." in parts or "\0" in name or name.startswith(_TRUE_NAME))
+
+
 def write_hdf5_weights(
     path: StrPath, layers: Mapping[str, Sequence[Array]], diffs: Mapping[str, Sequence[Array]] | None = None
 ) -> None:
     with replacing(path) as raw, writing_hdf5(raw) as file:
         for group, contents in {"data": layers, **({"diff": diffs} if diffs else {})}.items():
             root = file.create_group(group)
-            for name, arrays in contents.items():
-                place = "/".join(part for part in name.replace("\0", "_").split("/") if part not in ("", ".")) or "_"
+            for number, (name, arrays) in enumerate(contents.items()):
+                place = name if _is_path(name, layers) else f"{_TRUE_NAME} {number}"
                 for index, array in enumerate(arrays):
                     root[f"{place}/{index}"] = array
                 if arrays and place != name:

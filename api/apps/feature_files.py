@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import permutations
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -52,9 +54,10 @@ def _hdf5(path: str) -> Iterator[_Writer]:
                 "position": np.array([item.position for item in batch.items], np.int64),
                 "label": np.array([-1 if item.label is None else item.label for item in batch.items], np.int32),
             }
+            for first, second in permutations([*columns, *batch.blobs], 2):
+                if PurePosixPath("/", first).is_relative_to(PurePosixPath("/", second)):
+                    raise Error(f"{path}: HDF5 cannot hold both {quoted(first)} and {quoted(second)}; use .npy files")
             for name, array in (columns | batch.blobs).items():
-                if name in columns and name in batch.blobs:
-                    raise Error(f"{path}: blob {quoted(name)} would replace the items' own; write it to a .npy")
                 if name not in file:
                     row = array.shape[1:]
                     chunk = (max(_CHUNK_BYTES // (array.itemsize * int(np.prod(row))), 1), *row)

@@ -97,10 +97,11 @@ def test_every_truncation_is_refused(folder):
 
 
 @pytest.mark.needs("h5py")
-@pytest.mark.parametrize("name", ["", ".", "/conv1/Conv", "a//b/", "../x", "a\0b"])
-def test_hdf5_keeps_names_that_are_no_paths(folder, name):
-    write_hdf5_weights("net.h5", {name: [np.ones(2, np.float32)]})
-    assert [(found, blobs[0].values.tolist()) for found, blobs in read_weights("net.h5") if blobs] == [(name, [1, 1])]
+def test_hdf5_keeps_names_that_are_no_paths(folder):
+    names = ["", ".", "/a/b", "a//b/", "a/b", "../x", "a\0b", "a/0", "a", "a/0/b", "layer name 0"]
+    write_hdf5_weights("net.h5", {name: [np.float32([number])] for number, name in enumerate(names)})
+    found = {name: blobs[0].values.item() for name, blobs in read_weights("net.h5") if blobs}
+    assert found == {name: number for number, name in enumerate(names)}
 
 
 def test_layers_of_one_name_match_in_order(folder):

@@ -43,6 +43,14 @@ def test_hdf5_past_an_unreadable_file(command, pictures):
         assert_close(file["score"][:], BGR[kept, :, 0, 0] / 50)
 
 
+@pytest.mark.needs("h5py")
+@pytest.mark.parametrize("blob", ["label", "label/bn", "score/bn"])
+def test_names_that_clash_in_hdf5(command, pictures, blob):
+    net = Path("colours/deploy.prototxt")
+    net.write_text(net.read_text().replace('"mean"', f'"{blob}"'))
+    assert "cannot hold both" in command(f"features all --model colours --blobs {blob},score -o out.h5", status=1).err
+
+
 def test_from_a_database_to_a_database(command, colours):
     with new_database("in", "lmdb") as database:
         for index, colour in enumerate(BGR[:6]):
