@@ -68,7 +68,7 @@ def compile(
     options = choose_options(target, threads, device, precision, progress)
     if phase not in ("test", "train", "TEST", "TRAIN"):
         raise Error(f'phase is {phase!r} but must be "test" or "train"')
-    net = define(read_net(prototxt), phase.upper(), _names(stages), level)
+    net = define(read_net(prototxt), phase.upper(), stages, level)
     if outputs:
         net = net.needed_for(_names(outputs))
     net = with_data_as_inputs(net, shapes or {}, allow_python)

@@ -1,5 +1,6 @@
 """A net as one phase, stage and level see it, checked to be a DAG of known layers."""
 
+import copy
 import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -91,10 +92,17 @@ class NetDefinition:
         return shapes
 
 
+def add_to_state(state: Message, stages: Sequence[str], level: int | None) -> None:
+    try:
+        state.MergeFrom(type(state)(stage=[stages] if isinstance(stages, str) else stages, level=level))
+    except (TypeError, ValueError):
+        raise Error(f"stages must be names and the level a whole number of 32 bits, not {stages} and {level}") from None
+
+
 def define(file: NetFile, phase: str = "TEST", stages: Sequence[str] = (), level: int | None = None) -> NetDefinition:
-    state = type(file.net.state)()
-    state.CopyFrom(file.net.state)
-    state.MergeFrom(type(state)(phase=phase, stage=stages, level=level))
+    state = copy.deepcopy(file.net.state)
+    state.MergeFrom(type(state)(phase=phase))
+    add_to_state(state, stages, level)
     layers: list[LayerDefinition] = []
     left_out: list[LayerDefinition] = []
     for proto, line in zip(file.net.layer, file.lines, strict=True):

@@ -1,17 +1,27 @@
 """Fitting a script's arrays to a net's batch."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from demitasse.caffe.memory import Blob
+from demitasse.caffe.refusals import BadValue
 from demitasse.runtime.native import Array
-from demitasse.support.errors import Error
+from demitasse.support.errors import Error, quoted
 from demitasse.support.sizes import shape_text
 
 
+def _numbers(what: str, values: ArrayLike) -> Array:
+    with suppress(TypeError, ValueError):
+        array = np.asarray(values)
+        return array if array.dtype.kind in "biuf" else array.astype(np.float32)
+    raise BadValue(f"{what} is not an array of numbers")
+
+
 def copy_batch(what: str, blob: Array, values: ArrayLike) -> None:
-    array = np.asarray(values)
+    array = _numbers(what, values)
     try:
         if array.shape[:1] != blob.shape[:1]:
             raise ValueError
@@ -24,10 +34,14 @@ def copy_batch(what: str, blob: Array, values: ArrayLike) -> None:
 
 
 def in_batches(
-    given: Mapping[str, ArrayLike], batch: int, run: Callable[[dict[str, Array]], Sequence[dict[str, Array]]]
+    given: Mapping[str, ArrayLike],
+    blobs: Mapping[str, Blob],
+    run: Callable[[dict[str, Array]], Sequence[dict[str, Array]]],
 ) -> list[dict[str, Array]]:
     """Run on any number of items, a batch at a time; the last batch is padded with zeros."""
-    arrays = {name: np.asarray(values) for name, values in given.items()}
+    arrays = {name: _numbers(quoted(name), values) for name, values in given.items()}
+    if not arrays or not all(array.ndim for array in arrays.values()) or not (batch := blobs[next(iter(arrays))].num):
+        raise Error("to run in batches, a net needs inputs, and each needs a first axis to hold its items")
     counts = {len(array) for array in arrays.values()}
     if len(counts) > 1:
         raise Error(f"the arrays have different numbers of items: {sorted(counts)}")

@@ -54,7 +54,7 @@ class ParameterBlob(Blob):
         return self._shape
 
     def reshape(self, *sizes: int) -> None:
-        if math.prod(sizes) != self.count:
+        if math.prod(checked_shape(self._key, sizes)) != self.count:
             name, shape = quoted(self._key), shape_text(self._shape)
             raise Error(f"parameter {name} is {shape} because of its layer's settings; change those in the prototxt")
         self._shape = sizes

@@ -43,7 +43,7 @@ class Net:
 
     def __init__(self, network_file: StrPath, *arguments: Any, **options: Any) -> None:
         names: tuple[str, ...] = ("phase", "level", "stages", "weights")
-        if arguments and not isinstance(arguments[0], int):
+        if arguments and not isinstance(arguments[0], int | np.integer):
             names = ("weights", "phase")
         self._create(network_file, **dict(zip(names, arguments, strict=False)), **options)
 
@@ -245,8 +245,7 @@ class Net:
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: ArrayLike) -> dict[str, Array]:
         """Like `forward`, for any number of items."""
         self._check_inputs(inputs)
-        size = self.blobs[next(iter(inputs))].num
-        return in_batches(inputs, size, lambda batch: [self.forward(blobs, None, None, **batch)])[0]
+        return in_batches(inputs, self.blobs, lambda batch: [self.forward(blobs, None, None, **batch)])[0]
 
     def forward_backward_all(
         self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: ArrayLike
@@ -258,4 +257,4 @@ class Net:
             inputs = {name: batch.pop(name) for name in self.inputs}
             return [self.forward(blobs, None, None, **inputs), self.backward(diffs, None, None, **batch)]
 
-        return tuple(in_batches(arrays, self.blobs[next(iter(arrays))].num, run))
+        return tuple(in_batches(arrays, self.blobs, run))

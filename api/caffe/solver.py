@@ -17,6 +17,7 @@ from demitasse.caffe.settings import current_device, new_generator
 from demitasse.caffe.snapshots import Snapshots
 from demitasse.caffe.stages import run_into
 from demitasse.caffe.training_plan import training_plan
+from demitasse.compiler.definition import add_to_state
 from demitasse.compiler.options import choose_options
 from demitasse.compiler.solver_settings import check_settings, solver_nets
 from demitasse.compiler.training import NORM, RATE, Training
@@ -69,7 +70,7 @@ class Solver(SolverLoop):
     ) -> None:
         path, p = os.fspath(solver_file), read_solver(solver_file)
         p.type = self._type or p.type
-        p.train_state.MergeFrom(type(p.train_state)(level=level, stage=stages))
+        add_to_state(p.train_state, stages, level)
         check_settings(p, path)
         self._snapshots = Snapshots(p, path)
         team = current_team()

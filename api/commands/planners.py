@@ -75,7 +75,7 @@ def _of_net(arguments: argparse.Namespace) -> Planner:
 
 def _of_solver(arguments: argparse.Namespace) -> Planner:
     from demitasse.caffe.training_plan import training_plan
-    from demitasse.compiler.definition import with_splits
+    from demitasse.compiler.definition import add_to_state, with_splits
     from demitasse.compiler.lowering import lower
     from demitasse.compiler.options import choose_options
     from demitasse.compiler.parameters import Parameters
@@ -87,7 +87,7 @@ def _of_solver(arguments: argparse.Namespace) -> Planner:
     if arguments.outputs or arguments.dynamic:
         raise Error(f"{arguments.net}: --outputs and --dynamic are for a net, and this is a solver")
     settings, given = read_solver(arguments.net), dict(arguments.shape)
-    settings.train_state.MergeFrom(type(settings.train_state)(level=arguments.level, stage=arguments.stage))
+    add_to_state(settings.train_state, arguments.stage, arguments.level)
     check_settings(settings, arguments.net)
     options = choose_options(arguments.target, arguments.threads, arguments.device, arguments.precision)
     net = with_splits(with_data_as_inputs(solver_nets(settings, arguments.net)[0], given, arguments.allow_python))

@@ -58,7 +58,7 @@ class Net:
         self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike | None = None
     ) -> None:
         """Copy in `(blob - mean) * scalefactor`, of any size that the layers allow, as the named or the first input."""
-        name = name or self._input_names[0]
+        name = name or next(iter(self._input_names), "")
         values, kept = as_floats(name, blob), self._inputs.get(name)
         if mean is not None or scalefactor != 1:
             values = _normalized(values, scalefactor, mean)

@@ -33,6 +33,13 @@ def test_phase_stage_and_level(folder, state, kept):
     ] == kept.split()
 
 
+def test_a_stage_by_itself_is_not_its_letters(folder):
+    net = read_net(write("net.prototxt", INPUTS + layer("ReLU", settings='include { stage: "val" }')))
+    assert "y" in define(net, "TEST", "val").blobs
+    with refused("level", "32 bits"):
+        define(net, "TEST", (), 2**40)
+
+
 def test_silence_hides_an_output(folder):
     net = demitasse.compile(write("net.prototxt", INPUTS + layer("ReLU") + layer("Silence", "v", "")))
     assert net.outputs == ["y"]

@@ -135,6 +135,13 @@ def test_forward_all_pads_and_trims(net, weights):
     assert_close(net.forward_all(data=x, blobs=["a"]), {"a": expected["a"], "out": expected["out"]})
 
 
+@pytest.mark.parametrize("method", ["forward", "forward_all", "forward_backward_all"])
+@pytest.mark.parametrize("data", [1.0, [{}, {}], [[1], [1, 2]]])
+def test_what_is_no_batch_is_refused(net, method, data):
+    with refused("input" if data == 1 else '"data" is not an array of numbers'):
+        getattr(net, method)(data=data)
+
+
 def test_reshaping_an_input_is_enough(net, weights):
     for shape in [(1, 3, 5, 2), (3, 3, 7, 9), (2, 3, 4, 4)]:
         net.blobs["data"].reshape(*shape)
