@@ -3,6 +3,7 @@
 import pytest
 
 from demitasse.apps.image_model import read_labels
+from demitasse.commands.curves import read_curves
 from demitasse.protos.text import read_net, read_solver
 from demitasse.runtime.data.lists import read_image_list, read_lines
 from demitasse.runtime.data.windows import _read_windows
@@ -38,3 +39,9 @@ def test_each_way_of_saving(folder, kind):
         assert read(write("file", save(text))) == expected, way
     with refused("file: this is not UTF-8", "UTF-16"):
         read(write("file", text.encode("utf-16")))
+
+
+def test_a_log_with_any_line_endings(folder):
+    for way, save in SAVED.items():
+        log = write("log", save("Iteration 1, loss = 2\nIteration 2, loss = 1\n"))
+        assert read_curves(log) == {"loss": {1: 2, 2: 1}}, way

@@ -42,7 +42,7 @@ def read_boxes(path: StrPath, labelled: bool) -> dict[str, Marked]:
                     raise ValueError
                 marks.append((box, label))
     except (ValueError, csv.Error):
-        wanted = f"a filename, {'a label, ' * labelled}and numbers with xmin below xmax and ymin below ymax"
+        wanted = f"a filename, {'a label, ' * labelled}and numbers like 12.5, with xmin below xmax and ymin below ymax"
         raise Error(f"{path}:{reader.line_num}: expected {wanted}") from None
     if not any(found.values()):
         raise Error(f"{path}: it has no boxes")

@@ -1,5 +1,6 @@
 """The curves in a training log of Caffe's format."""
 
+import io
 import re
 from collections import Counter, defaultdict
 from typing import TypeAlias
@@ -22,9 +23,8 @@ def read_curves(path: StrPath) -> Curves:
     curves: Curves = defaultdict(dict)
     iteration, test_net = None, 0
     elements: Counter[str] = Counter()  # an output with several values has a line for each
-    with reading(path) as file:
-        for raw in file:
-            line = raw.decode(errors="replace")
+    with reading(path) as file, io.TextIOWrapper(file, "utf-8", "replace") as lines:
+        for line in lines:
             if (found := _OUTPUT.search(line)) and iteration is not None:
                 net = f"test#{test_net}" if found[1] == "Test" and test_net else found[1].lower()
                 name = f"{net} {found[2]}"
