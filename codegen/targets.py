@@ -81,6 +81,15 @@ TARGETS = {
         Target("aarch64", "aarch64", 4, 32, (), _NEON),
     )
 }
+# Where the CPUID instruction reports each feature, for an exported library: leaf, subleaf, register and bit.
+CPUID = {
+    "fma": (1, 0, "c", 12),
+    "avx2": (7, 0, "b", 5),
+    "avx512f": (7, 0, "b", 16),
+    "avx512bf16": (7, 1, "a", 5),
+    "avx512dq": (7, 0, "b", 17),
+    "avx512vl": (7, 0, "b", 31),
+}
 _ALIASES = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "x86-64-v2": "x86-64", "neon": "aarch64", "arm64": "aarch64"}
 
 

@@ -1,6 +1,7 @@
 """Seeded random nets over every compiled layer type, with the labels, regions and other data that they need."""
 
 import math
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 from random_nets import CHANNELS, EXTENTS, Builder
 
 import demitasse
-from helpers import conv, fully_connected, inputs, layer, lowered, pool, write
+from helpers import ROOT, conv, fully_connected, inputs, layer, lowered, pool, write
 
 _STOCK_NEURONS = (
     ("Exp", "exp_param { base: 2 scale: 0.25 shift: -1 }"),
@@ -25,6 +26,10 @@ _LATER_NEURONS = (
     ("BN", "bn_param { bn_mode: INFERENCE }"),
     ("BN", "bn_param { momentum: 0.5 eps: 0.1 }"),
 )
+# A type that no step here names is drawn as its case in test_formulas.py has it, so that a new layer needs no step.
+_STEPS = "".join((ROOT / "tests" / name).read_text() for name in ("random_cases.py", "random_nets.py", "helpers.py"))
+_FORMULAS = runpy.run_path(str(ROOT / "tests/compiler/layers/test_formulas.py"))["CASES"]
+_UNNAMED = [case for case in _FORMULAS if f'"{case.kind}"' not in _STEPS]
 
 
 @dataclass(frozen=True)
@@ -249,6 +254,16 @@ class _CaseBuilder(Builder):
             + layer("Proposal", f"{top}a {top}b {top}_info", f"{top}_end {top}s_end", settings)
         )
 
+    def by_formula(self, x, top):
+        case = self.pick(*_UNNAMED)
+        if len(case.bottoms) == case.tops == 1:
+            return layer(case.kind, x, top, case.settings)
+        bottoms = {f"{top}_{index}": array for index, array in enumerate(case.bottoms)}
+        text = "".join(self.given(name, np.shape(a), lambda *_, a=a: a) for name, a in bottoms.items())
+        return text + layer(
+            case.kind, " ".join(bottoms), " ".join(f"{top}{n}_end" for n in range(case.tops)), case.settings
+        )
+
     def step(self, x, top):
         rank, chance = len(self.shapes[x]), self.random.random()
         if rank > 1 and chance < 0.45:
@@ -264,7 +279,7 @@ class _CaseBuilder(Builder):
         if rank > 2 and not self.stock:
             steps += [self.axpy, self.unpooling, self.detection, self.proposals]
             steps += [self.permutation, self.shuffling, self.resizing, self.regions] * 2
-        return self.pick(*steps)(x, top)
+        return self.pick(*steps, *[self.by_formula] * bool(_UNNAMED and not self.stock))(x, top)
 
 
 def random_case(seed, folder, stock=False):

@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from demitasse.codegen.systems import System, system_of
+from demitasse.codegen.targets import CPUID
 from demitasse.codegen.toolchain import CODE_FLAGS, needs_zig
 from demitasse.export.c.program import describe_program
 from demitasse.export.c.weights import MAGIC, WeightsFile
@@ -28,16 +29,6 @@ _ERRORS = {
     "BAD_SHAPE": "the net cannot take inputs of these shapes",
     "SMALL_ARENA": "the arena is too small",
     "BAD_INDEX": "a label or index in the data is out of range",
-}
-
-# Where the CPUID instruction reports each feature that a target may need: leaf, subleaf, register and bit.
-CPUID = {
-    "fma": (1, 0, "c", 12),
-    "avx2": (7, 0, "b", 5),
-    "avx512f": (7, 0, "b", 16),
-    "avx512bf16": (7, 1, "a", 5),
-    "avx512dq": (7, 0, "b", 17),
-    "avx512vl": (7, 0, "b", 31),
 }
 
 

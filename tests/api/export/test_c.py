@@ -17,10 +17,9 @@ from random_nets import other_shapes, random_net
 
 import demitasse
 from demitasse import models
-from demitasse.codegen.targets import TARGETS
+from demitasse.codegen.targets import CPUID, TARGETS
 from demitasse.commands.main import main
 from demitasse.export import to_c
-from demitasse.export.c.sources import CPUID
 from demitasse.runtime import machine
 from helpers import SSD_HEADS, Model, assert_close, call, conv, inputs, layer, model, normal, outputs_of, refused, write
 
