@@ -46,7 +46,10 @@ def split_prepare(graph: Graph) -> tuple[Graph, Graph]:
     # Numbered in the order of use, which becomes their order in memory.
     frontier = dict.fromkeys(needed for value in graph if value in stays for needed in value.inputs)
     names = {value: f"prepared{number}" for number, value in enumerate(v for v in frontier if v not in stays)}
-    prepare = Graph([ops.Output(name)(value) for value, name in names.items()], graph.origins).without_dead()
+    results = {value: ops.Output(name)(value) for value, name in names.items()}
+    # Each is stored as soon as it is known, or every layer's would wait in the arena until the end.
+    order = (each for value in graph for each in filter(None, (value, results.get(value))))
+    prepare = Graph(results.values(), {value: graph.origins.get(value, frozenset()) for value in order}).without_dead()
 
     def read_prepared(value: Value, rewriting: Rewriting) -> Value | None:
         name = names.get(rewriting.visiting)

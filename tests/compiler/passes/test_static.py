@@ -1,5 +1,6 @@
 from demitasse.compiler.passes.static import split_prepare
 from demitasse.ir import build, ops
+from demitasse.ir.text import op_name
 from demitasse.support.sizes import symbol
 from helpers import assert_leaves_alone, assert_text, given, graph, parameter
 
@@ -26,6 +27,11 @@ def test_work_on_weights_alone_moves_out():
         %4 = output(%3, "y") : nx3
         """,
     )
+
+
+def test_each_result_is_stored_as_soon_as_it_is_known():
+    prepare, _ = split_prepare(graph(y=x * build.exp(w) + build.tanh(parameter("b", 1, 3))))
+    assert [op_name(value.op) for value in prepare] == ["parameter", "exp", "output", "parameter", "tanh", "output"]
 
 
 def test_a_broadcast_is_not_stored():
