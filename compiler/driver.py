@@ -1,7 +1,9 @@
 """From a lowered graph to a plan that can run, through the cache."""
 
+import gc
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
@@ -33,6 +35,18 @@ def _own_version() -> str:
     return repr([(str(file), status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]])
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Passes make millions of objects and next to no cycles. Looking for some was 40% of a deep net's time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
 @dataclass(frozen=True)
 class Compiler:
     net: NetDefinition
@@ -43,6 +57,7 @@ class Compiler:
     def for_level(self, target: Target) -> "Compiler":
         return replace(self, options=replace(self.options, target=target))
 
+    @_collector_paused()
     def generate(self, lowered: Lowered) -> Plan:
         """A plan with source but no machine code yet."""
         if len(lowered.graph) < _WORTH_CACHING:

@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,13 @@ X = normal(2, 3, 8, 8)
 @pytest.fixture
 def files(folder):
     return model(folder, SMALL_NET)
+
+
+def test_the_garbage_collector_is_left_as_it_was(files):
+    for switch in (gc.disable, gc.enable):
+        switch()
+        assert files.compile().plan
+        assert gc.isenabled() == (switch is gc.enable)
 
 
 def test_results_are_float32_arrays_that_the_caller_owns(files):
