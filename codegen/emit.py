@@ -13,7 +13,7 @@ from demitasse.codegen.gpu import loops as gpu_loops
 from demitasse.codegen.gpu import products, windows
 from demitasse.codegen.gpu.writer import GpuWriter
 from demitasse.codegen.hooks import has_long_functions
-from demitasse.codegen.kernels import contraction, gemm, gemv, loops, search, stencil, transposition, winograd
+from demitasse.codegen.kernels import contraction, crossed, gemm, gemv, loops, search, stencil, transposition, winograd
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.ir import gpu, ops, tuned
@@ -31,6 +31,7 @@ _CPU: _Algorithms = {
     tuned.ChannelSum: stencil.channel_sum,
     tuned.Contraction: contraction.contraction,
     tuned.Correlation: stencil.correlation,
+    tuned.Crossed: crossed.crossed,
     tuned.Gemm: gemm.gemm,
     tuned.Gemv: gemv.gemv,
     tuned.Spread: stencil.spread,

@@ -20,6 +20,7 @@ class Target:
     l2_bytes: int = 512 * 1024
     precision: str = "fp32"  # of the factors in convolutions and matrix products; sums are always fp32
     multiprocessors: int = 0
+    has_adders: bool = False  # beside its multipliers, with the registers and instructions to keep both busy
     pair_feature: str = ""  # what the spelling of `dot_pairs` needs
 
     @property
@@ -51,6 +52,8 @@ _AVX2 = _AVX | {
 _AVX512 = _AVX | {
     "load_part": '__asm__("vmovups %1, %0%{%2%}%{z%}" : "=v"(r) : "m"(*(const loose *)p), "Yk"((short)((1 << n) - 1)))',
     "store_part": '__asm__("vmovups %1, %0%{%2%}" : "+m"(*(loose *)p) : "v"(a), "Yk"((short)((1 << n) - 1)))',
+    "compress": '__asm__("vcompressps %1, %0%{%2%}%{z%}" : "=v"(r) : "v"(a), "Yk"((short)n))',
+    "count_lanes": "r = __builtin_popcount(n)",
     "dot_pairs": '__asm__("vdpbf16ps %2, %1, %0" : "+v"(r) : "v"(a), "v"(b))',
     "nonzero_lanes": 'unsigned short k; __asm__("vcmpneqps %1, %2, %0" : "=k"(k) : "v"(a), "v"(splat(0))); r = k',
 }

@@ -32,7 +32,8 @@ class Options:
 
 def native_target() -> Target:
     target = best_target(machine.architecture(), machine.features())
-    return replace(target, l2_bytes=machine.l2_bytes() or target.l2_bytes)
+    has_adders = machine.has_adders() and "compress" in target.spellings
+    return replace(target, l2_bytes=machine.l2_bytes() or target.l2_bytes, has_adders=has_adders)
 
 
 def _parse(names: str) -> tuple[list[Target], System]:

@@ -22,7 +22,7 @@ def _terms(anchor: Value) -> Size:
             return _winograd_products(anchor.inputs[1], op.windows, op.block) * (x.shape[1] // op.groups)
         case tuned.Gemm():
             return anchor.count * (x.shape[1] // op.groups) * product(window.size for window in op.windows)
-        case tuned.Gemv():
+        case tuned.Gemv() | tuned.Crossed():
             return anchor.count * x.shape[1]
         case tuned.Contraction():
             return x.count * anchor.shape[1]

@@ -11,6 +11,12 @@ from demitasse.support.sizes import Shape, Size, product
 
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
 FILTER_CHANNELS = 96  # inputs, and outputs, whose filters' Winograd gradients one task sums
+_PANEL_RATIO = 4
+
+
+def splits_weights(weights: int, inputs: int) -> bool:
+    """Whether threads share out a product's weights rather than its pixels, which are dearer to pass between cores."""
+    return weights > _PANEL_RATIO * inputs
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,25 @@ class Gemm(Sliding):
     @property
     def is_pointwise(self) -> bool:
         return all(window.size == window.stride == 1 for window in self.windows)
+
+
+@dataclass(frozen=True)
+class Crossed(Tuned):
+    """A pointwise convolution by Winograd's inner product, in which adders do a third of the multipliers' work.
+
+    Of each three terms, two are formed as x0 w0 + x1 w1 = (x0 + w1)(x1 + w0) - x0 x1 - w0 w1. That is accurate only if
+    x and w are of like size, so both are scaled. If it is `sparse`, a tile skips the terms that are zero in all rows.
+
+    Weights: (1, panels, channels rounded up to threes, then two more, panel width). The two are each output's sum of
+    w0 w1 and its scale. The third input holds each channel's scale.
+    """
+
+    outputs: int
+    tile: Tile
+    sparse: bool
+
+    def result(self, *shapes: Shape) -> Shape:
+        return (shapes[0][0], self.outputs, *shapes[0][2:])
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,14 @@ def l2_bytes() -> int | None:
     return None
 
 
+@cache
+def has_adders() -> bool:
+    """Whether vectors are added by units of their own, beside those that multiply: so in AMD's Zen."""
+    with suppress(OSError), open("/proc/cpuinfo") as described:
+        return "AuthenticAMD" in described.read(256)
+    return "AuthenticAMD" in platform.processor()
+
+
 def usable_cores() -> int:
     """Those that the affinity mask and any container's quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

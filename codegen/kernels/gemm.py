@@ -8,9 +8,18 @@ from demitasse.ir.tuned import DEPTH_STEP
 from demitasse.support.sizes import Size, ceil_div, hint, maximum, minimum, product, round_up
 
 _MOST_ROWS = 256  # in one task, whose row addresses are on the stack
-_PANEL_RATIO = 4  # weights per input above which threads split the weights: pixels are dearer to pass between cores
 _MARKED = 64  # terms whose marks share a word
 _SHORT_RUN = 32  # terms that are written out in full rather than looped over
+
+
+def tile_outputs(writer: Writer, tile: tuned.Tile, outputs: int) -> dict[str, bool]:
+    """What the templates' `output_tile` macro asks."""
+    lanes = writer.target.lanes
+    return {
+        "ragged": outputs % (tile.vectors * lanes) != 0,
+        "whole_vectors": outputs % lanes == 0,
+        "in_registers": outputs % lanes == 0 and not writer.output.has_long_functions,
+    }
 
 
 def gemm(writer: Writer) -> Launch:
@@ -48,7 +57,7 @@ def gemm(writer: Writer) -> Launch:
     most_tiles = max(1, min(_MOST_ROWS, target.l2_bytes // 3 // hint(row_bytes)) // tile.rows)
     weight_bytes = 4 * depth * op.outputs
     cycles = rows * depth * op.outputs // (2 * target.lanes)
-    by_panels = weight_bytes > _PANEL_RATIO * 4 * hint(x.count)
+    by_panels = tuned.splits_weights(depth * op.outputs, hint(x.count))
     tasks = writer.share_product(tiles, most_tiles, hint(panels) * op.groups, cycles, by_panels, repeats_work=packs)
     # Small weights stay cached whatever the order, so each tile takes all panels and writes its rows whole.
     sweep = 1 if weight_bytes <= target.l2_bytes // 4 else minimum(most_tiles, tiles)
@@ -84,9 +93,7 @@ def gemm(writer: Writer) -> Launch:
         "looped": run > unrolled,
         "unrolled": unrolled,
         "flat": len(flat) <= 1,
-        "ragged": outputs % width != 0,
-        "whole_vectors": outputs % target.lanes == 0,
-        "in_registers": outputs % target.lanes == 0 and not sink.has_long_functions,
+        **tile_outputs(writer, tile, outputs),
         "prefetches": prefetches,
     }
     return Launch(

@@ -19,6 +19,7 @@ _DEEP = 512  # terms for each thread, beside which adding up the threads' sums c
 _MOST_SUMS = 4096
 _BYTES_PER_TERM = 1024  # of cache: for one panel, the next, and the inputs
 _MOST_PARTS = 12
+_DEEPEST_CROSSED = 2048  # terms: its rounding error, and the cache that a tile takes, grow with them
 _MANY_ROWS = 32
 _WIDEST_DEPTHWISE = 7  # columns whose sums all fit in registers
 _FEW_PLANES = 8
@@ -164,6 +165,8 @@ class _Chooser:
         is_matrix = groups == 1 and set(x.shape[2:]) | set(conv.shape[2:]) <= {1} and math.prod(taps) == channels
         if is_matrix and hint(x.shape[0]) <= _FEW_ROWS and not any(w.before or w.after for w in windows):
             return self.matvec(x, filters)
+        if crossed := self.crossed(conv):
+            return crossed
         is_reused = self.force or math.prod(expected_shape(conv)) >= _MANY_ROWS * outputs
         if (
             groups == 1
@@ -182,6 +185,21 @@ class _Chooser:
         x, windows = build.pad_for(x, windows)
         op = tuned.Gemm(windows, outputs, groups, choice.tile, sparse=choice.sparse, planar=planar, pairs=choice.pairs)
         return op(x, packing.panels(filters, groups, choice.tile.vectors * self.target.lanes))
+
+    def crossed(self, conv: Value) -> Value | None:
+        op, (x, filters) = conv.op, conv.inputs
+        assert isinstance(op, ops.Conv)
+        outputs, channels = hint(filters.shape[0]), hint(x.shape[1])
+        is_pointwise = op.groups == 1 and all(window == ops.Window(1) for window in op.windows)
+        if not (is_pointwise and channels <= _DEEPEST_CROSSED and self.is_static(filters)):
+            return None
+        direct, pixels = self.direct(conv), math.prod(expected_shape(conv)) // outputs
+        choice = costs.crossed(self.target, pixels, channels, outputs, direct.sparse, self.threads)
+        pays = self.target.has_adders and choice.cycles < direct.cycles
+        if direct.pairs or not (channels <= outputs if self.force else pays):
+            return None
+        operands = packing.crossed_panels(filters, choice.tile.vectors * self.target.lanes)
+        return tuned.Crossed(outputs, choice.tile, choice.sparse)(x, *operands)
 
     def depth_parts(self, channels: int, depth: int) -> int:
         """A sum so deep that a panel of its weights would leave the cache is formed in parts."""
@@ -236,5 +254,5 @@ class _Chooser:
 
 
 def choose_algorithms(graph: Graph, target: Target, threads: int = 1, tuning: str = "auto") -> Graph:
-    """`tuning` "force" takes Winograd wherever it is correct, and "off" takes plain loops; both are for tests."""
+    """`tuning` "force" takes Winograd's algorithms however small the net, and "off" plain loops; both are for tests."""
     return graph.rewrite(decompose.to_plain_loops if tuning == "off" else _Chooser(target, threads, tuning == "force"))

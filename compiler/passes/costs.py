@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from demitasse.codegen.targets import Target
-from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile
+from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile, splits_weights
 
 # A core is taken to start two multiply-adds and two loads a cycle, each multiply-add lasting four. The other figures
 # were fitted to timings of single layers on Zen 3.
@@ -19,6 +19,8 @@ _STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as 
 _WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
 _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
 _TRANSFORM_CYCLES = 4  # per Winograd point and vector, on the way in or out
+_SCALING_CYCLES = 4  # per vector of the inputs of a crossed product, and as much again to drop its zeros
+_SCALING_OVERHEAD = 450  # per tile of them
 _ROUNDING_CYCLES = 3  # per vector
 COPY_CYCLES = 1.5  # per element, for a copy that reorders them
 MOST_POINTS = 8  # per axis: beyond this, Winograd's rounding error passes 1e-5 of the largest output
@@ -45,6 +47,12 @@ def _live_share(rows: int) -> float:
     return 0.72 + 0.03 * math.log(rows)
 
 
+def _with_fetching(compute: float, panels: int, panel_floats: int) -> float:
+    fetch = panels * panel_floats * 4 / _WEIGHT_BYTES_PER_CYCLE
+    # Nothing has sent for the first panels.
+    return max(compute, fetch) + min(compute, fetch) / 3 + _COLD_PANELS * fetch / panels
+
+
 @lru_cache(maxsize=4096)
 def _product(
     target: Target, rows: int, depth: int, columns: int, count: int, cached: bool = False, sparse: bool = False
@@ -64,9 +72,7 @@ def _product(
             * panels
             * (depth * step * (_live_share(tile.rows) if sparse else 1) + _TILE_OVERHEAD + 2 * arithmetic)
         )
-        fetch = 0 if cached else panels * depth * width * 4 / _WEIGHT_BYTES_PER_CYCLE
-        # Nothing has sent for the first panels.
-        return max(compute, fetch) + min(compute, fetch) / 3 + _COLD_PANELS * fetch / panels
+        return compute if cached else _with_fetching(compute, panels, depth * width)
 
     return min((Choice(cycles(tile), tile, sparse=sparse) for tile in _tiles(target)), key=lambda choice: choice.cycles)
 
@@ -79,6 +85,27 @@ def in_pairs(target: Target, pixels: int, depth: int, outputs: int, inputs: int)
     """The direct algorithm on bfloat16s, to which so many `inputs` must first be rounded."""
     product = _product(target, pixels, depth // 2, outputs, 1)
     return Choice(product.cycles + inputs / target.lanes * _ROUNDING_CYCLES, product.tile, pairs=True)
+
+
+@lru_cache(maxsize=4096)
+def crossed(target: Target, pixels: int, depth: int, outputs: int, sparse: bool, threads: int) -> Choice:
+    """Winograd's inner product, on a core that starts two additions a cycle beside its multiply-adds."""
+
+    def cycles(tile: Tile) -> float:
+        sums, width = tile.rows * tile.vectors, tile.vectors * target.lanes
+        loads, streaming = 3 * (tile.rows + tile.vectors) / 2, 3 * tile.vectors / _CACHE_VECTORS_PER_CYCLE
+        step = max(sums + sparse * tile.vectors / 2, loads, streaming) + (loads + streaming) / 8
+        steps, panels = math.ceil(depth / 3) * (_live_share(tile.rows) if sparse else 1), math.ceil(outputs / width)
+        packing = tile.rows * depth / target.lanes * _SCALING_CYCLES * (1 + sparse) + _SCALING_OVERHEAD
+        tiles = math.ceil(pixels / tile.rows)
+        repeats = min(threads if splits_weights(outputs, pixels) else math.ceil(threads / tiles), panels)
+        each = repeats * packing + panels * (steps * step + _TILE_OVERHEAD + 2 * sums)
+        return _with_fetching(tiles * each, panels, depth * width)
+
+    # Three rows of weights, the inputs and their sums take registers too; and a tile's rows must fit in one vector.
+    tiles = [Tile(rows, vectors) for rows in range(min(target.lanes, 10), 1, -1) for vectors in range(1, 4)]
+    fitting = (tile for tile in tiles if (tile.rows + 3 + sparse) * tile.vectors + 5 + 2 * sparse <= target.registers)
+    return min((Choice(cycles(tile), tile, sparse=sparse) for tile in fitting), key=lambda choice: choice.cycles)
 
 
 def contraction(target: Target, rows: int, depth: int, columns: int, groups: int = 1) -> Choice:

@@ -17,7 +17,7 @@ def suits(user: Value, position: int, layout: Layout) -> bool:
         return occupies_memory(layout)
     if isinstance(user.op, tuned.Tuned) and position == 0:
         return has_adjacent_channels(shape, layout) and occupies_memory(layout)
-    if isinstance(user.op, tuned.Sliding | tuned.Gemv | ops.Irregular):
+    if isinstance(user.op, tuned.Sliding | tuned.Gemv | tuned.Crossed | ops.Irregular):
         return is_row_major(shape, layout) and occupies_memory(layout)
     return occupies_memory(layout) or not (isinstance(user.op, ops.Gather) and position == 0)
 

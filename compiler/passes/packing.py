@@ -29,6 +29,28 @@ def winograd_panels(filters: Value, groups: int, width: int, block: tuple[int, .
     return reshape(points, (*lead, product(points.shape[1:3]), *row))
 
 
+def _typical(x: Value, axis: int) -> Value:
+    return build.mean(abs(x), (axis,))
+
+
+def _divided(x: Value, scale: Value) -> Value:
+    return x / build.where(scale > 0, scale, 1)
+
+
+def crossed_panels(filters: Value, width: int) -> tuple[Value, Value]:
+    """The operands of `Crossed`: the weights, brought to a size of about 1, and what each channel was divided by."""
+    matrix = build.as_matrix(build.move_axis(filters, 1, filters.rank - 1), 1)
+    # Every output has an equal say in a channel's scale, but a weight that is not finite spoils only its own output.
+    finite = build.where(abs(matrix) < build.FLOAT_MAX, matrix, 0)
+    scales = _typical(_divided(finite, _typical(finite, 1)), 0)
+    matrix = _divided(matrix, scales)
+    output_scales = _typical(matrix, 1)
+    matrix = _padded(_divided(matrix, output_scales), 1, 3)
+    third = matrix.shape[1] // 3
+    surplus = build.reduce("sum", build.narrow(matrix, 1, 0, third) * build.narrow(matrix, 1, third, third), (1,))
+    return panels(build.concat([matrix, surplus, output_scales], 1), 1, width), scales
+
+
 def paired(x: Value, axis: int) -> Value:
     """Each element of the axis's first half and the same of its second, as two bfloat16s in the bits of one float."""
     half = x.shape[axis] // 2

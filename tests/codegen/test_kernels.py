@@ -5,13 +5,31 @@ import pytest
 
 import demitasse
 from demitasse import caffe
-from helpers import assert_close, conv, fully_connected, inputs, layer, model, normal, pool, use_target, write
+from helpers import (
+    assert_close,
+    caffemodel,
+    conv,
+    fully_connected,
+    inputs,
+    layer,
+    model,
+    normal,
+    pool,
+    use_target,
+    write,
+)
 
 THREE = "kernel_size: 3 pad: 1"
 MOSTLY_ZERO = layer("Power", "x", "b", "power_param { shift: -1.2 }") + layer("ReLU", "b", "a")
 # A part of the algorithm's name, the channels that it reads, and the layers.
 KERNELS = {
-    "pointwise": ("direct", 19, layer("AbsVal", "x", "a") + conv("a", "y", 67)),
+    "pointwise": ("direct", 69, layer("AbsVal", "x", "a") + conv("a", "y", 67)),
+    "crossed": ("crossed", 19, layer("AbsVal", "x", "a") + conv("a", "y", 67)),
+    "sparse crossed": (
+        "sparse crossed",
+        53,
+        MOSTLY_ZERO + conv("a", "c", 80) + conv("c", "y", 3, THREE + " stride: 3"),
+    ),
     "sparse": ("sparse direct", 149, MOSTLY_ZERO + conv("a", "y", 67)),
     "sparse taps": ("sparse direct", 70, MOSTLY_ZERO + conv("a", "y", 34, THREE + " stride: 2 group: 2")),
     "deep": ("direct", 160, conv("x", "y", 19, "kernel_size: 1")),
@@ -67,11 +85,32 @@ def test_products(folder, target, batch, algorithm):
         files.check(each, x=-abs(normal(2, 1043)))
 
 
-def test_skipping_zeros_lets_a_nan_through(folder, target):
-    files = model(folder, inputs(x=(1, 80, 4, 4)) + MOSTLY_ZERO + conv("a", "y", 20))
+@pytest.mark.parametrize("outputs", [20, 80])
+def test_skipping_zeros_lets_a_nan_through(folder, target, outputs):
+    files = model(folder, inputs(x=(1, 80, 4, 4)) + MOSTLY_ZERO + conv("a", "y", outputs))
     x = np.zeros((1, 80, 4, 4), np.float32)
     x[0, 71, 2, 3] = np.nan
     assert (np.isnan(files.compile(target=target)(x)["y"]) == np.isnan(x).any(axis=1)).all()
+
+
+@pytest.mark.parametrize("before", ["AbsVal", "ReLU"])
+def test_crossed_products_are_accurate_at_any_scale(folder, monkeypatch, before):
+    """Pixels, channels and outputs of very different sizes; also pixels of one value, of equal ones, and of none."""
+    monkeypatch.setenv("DEMITASSE_TUNING", "force")
+    generator = np.random.default_rng(0)
+    pixels, channels, outputs = (10 ** generator.uniform(-n, n, size) for n, size in [(20, 40), (5, 500), (5, 512)])
+    x, weights = abs(generator.standard_normal((40, 500))), generator.standard_normal((512, 500))
+    x[0], x[1], x[2], x[:, ::7], weights[3], weights[:, 5] = np.eye(500)[1], 1, 0, 0, 0, 0
+    x, weights = np.float32(x * pixels[:, None] * channels), np.float32(weights * outputs[:, None] / channels)
+    expected, sizes = np.float64(x) @ weights.T, np.float64(x) @ abs(weights.T)
+    weights[4, 9], expected[:, 4] = np.nan, np.nan
+    text = inputs(x=x.shape) + layer(before, "x", "a") + fully_connected("a", "y", 512, "bias_term: false")
+    net = demitasse.compile(write("net.prototxt", text), write("net.caffemodel", caffemodel({"y": [weights]})))
+    y, sound = net(x)["y"], np.arange(512) != 4
+    assert runs(net, "crossed")
+    assert np.isnan(y[3:, 4]).all()
+    assert (abs(y - expected)[1:, sound] <= 2e-6 * sizes[1:, sound]).all()
+    assert_close(y[0, sound] / outputs[sound], expected[0, sound] / outputs[sound], 2e-5)
 
 
 FUNCTIONS = {"Exp": np.exp, "Log": np.log, "TanH": np.tanh, "Sigmoid": lambda x: 1 / (1 + np.exp(-x))}

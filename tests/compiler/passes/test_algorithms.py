@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from demitasse.codegen.targets import TARGETS
@@ -46,6 +48,17 @@ def test_choices(value, kind):
         if tile := getattr(op, "tile", None):
             assert (tile.rows + 1) * tile.vectors < target.registers
         assert chosen(value, target, "off") == []
+
+
+def test_products_are_crossed_only_where_adders_repay_the_packing():
+    def kinds(channels, target, filters=parameter):
+        value = ops.Conv(windows(1), 1)(given("x", 1, channels, 14, 14), filters("w", channels, channels, 1, 1))
+        return {type(op) for op in chosen(value, target)}
+
+    plain = TARGETS["x86-64-v4"]
+    zen = replace(plain, has_adders=True)
+    assert kinds(512, zen) == {tuned.Crossed}
+    assert kinds(512, plain) == kinds(16, zen) == kinds(4096, zen) == kinds(512, zen, given) == {tuned.Gemm}
 
 
 def test_elementwise_work_is_left_alone():
