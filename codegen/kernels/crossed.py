@@ -28,6 +28,8 @@ def crossed(writer: Writer) -> Launch:
     most_tiles = max(1, target.l2_bytes // 4 // (4 * packed_floats))
     cycles = rows * steps * op.outputs // target.lanes
     by_panels = tuned.splits_weights(channels * op.outputs, hint(x.count))
+    if 4 * channels * op.outputs > target.l2_bytes // 8:  # each further task would fetch the weights again
+        cycles = minimum(cycles, writer.one_task_each)
     tasks = writer.share_product(tiles, most_tiles, panels, cycles, by_panels, repeats_work=True)
     # Small weights stay cached whatever the order, so each tile takes all panels as soon as it is packed.
     is_small = 4 * channels * op.outputs <= target.l2_bytes // 4

@@ -10,6 +10,7 @@ from demitasse.ir.ops import Window
 from demitasse.support.sizes import Size, hint, product, round_up
 
 _MOST_UNROLLED = 7  # columns of a window
+_BAND, _CHUNK = 8, 128  # rows and channels; measured on 3x3 windows
 _PIXELS = 4  # in flight in the LRN kernel, so that a load never follows the store of the same floats too closely
 
 
@@ -43,6 +44,8 @@ def stencil(writer: Writer) -> Launch:
         "function": op.function,
         "vertical": vertical,
         "horizontal": horizontal,
+        "band": _BAND,
+        "chunk": _CHUNK,
         "pixels": pixels,
         "columns": columns(pixels),
         "taps": horizontal.size if unrolled else 1,

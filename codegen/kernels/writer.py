@@ -54,6 +54,11 @@ class Writer:
     def weights(self) -> None:
         self.arguments.pointer("weights", self.layouts[self.anchor.inputs[1]])
 
+    @property
+    def one_task_each(self) -> Size:
+        """The cycles that deserve a task for every thread."""
+        return _TASK_CYCLES * self.threads
+
     def tasks_worth(self, cycles: Size) -> Size:
         """How many tasks this much work deserves: 1, or a multiple of the threads once there is enough."""
         if self.always_split:

@@ -194,7 +194,8 @@ class _Chooser:
         if not (is_pointwise and channels <= _DEEPEST_CROSSED and self.is_static(filters)):
             return None
         direct, pixels = self.direct(conv), math.prod(expected_shape(conv)) // outputs
-        choice = costs.crossed(self.target, pixels, channels, outputs, direct.sparse, self.threads)
+        sparse = channels >= _LEAST_SPARSE and has_many_zeros(x)
+        choice = costs.crossed(self.target, pixels, channels, outputs, sparse, self.threads)
         pays = self.target.has_adders and choice.cycles < direct.cycles
         if direct.pairs or not (channels <= outputs if self.force else pays):
             return None
@@ -222,8 +223,10 @@ class _Chooser:
         assert isinstance(op, ops.Conv)
         outputs, channels, *taps = hints(filters.shape)
         pixels, depth = math.prod(expected_shape(conv)) // outputs, channels * math.prod(taps)
-        sparse = (self.force or (channels >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x)
-        choice = costs.direct(self.target, pixels, depth, outputs, op.groups, sparse)
+        choice = costs.direct(self.target, pixels, depth, outputs, op.groups, False)
+        if (self.force or (channels >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x):
+            sparse = costs.direct(self.target, pixels, depth, outputs, op.groups, True)
+            choice = sparse if self.force or sparse.cycles < choice.cycles else choice
         if self.target.multiplies_pairs and op.groups == 1 and x.shape[1] == filters.shape[1] and channels % 2 == 0:
             paired = costs.in_pairs(self.target, pixels, depth, outputs, math.prod(expected_shape(x)))
             return paired if self.force or paired.cycles < choice.cycles else choice

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from demitasse.codegen.targets import Target
@@ -15,6 +15,7 @@ _FMA_LATENCY = 4
 _TILE_OVERHEAD = 25
 _COLD_PANELS = 3
 _SEARCH_CYCLES = 1  # to find the next term that is not zero
+_MARKING_CYCLES = 2.5  # per vector of inputs, to find its zeros
 _STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as in a packed product
 _WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
 _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
@@ -78,7 +79,8 @@ def _product(
 
 
 def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool) -> Choice:
-    return _product(target, pixels, depth, outputs // groups, groups, sparse=sparse)
+    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse)
+    return replace(product, cycles=product.cycles + sparse * groups * pixels * depth / target.lanes * _MARKING_CYCLES)
 
 
 def in_pairs(target: Target, pixels: int, depth: int, outputs: int, inputs: int) -> Choice:
