@@ -23,6 +23,7 @@ class Arguments:
 
     pointers: dict[str, Layout | Scratch | Fault] = field(default_factory=dict)
     sizes: dict[str, Size] = field(default_factory=dict)
+    written_strides: tuple[int, ...] = (0, 1)  # these change what the code does, so they are written into it
 
     def pointer(self, name: str, place: Layout | Scratch | Fault) -> str:
         self.pointers[name] = place
@@ -33,8 +34,7 @@ class Arguments:
         return f"a->{name}"
 
     def stride(self, name: str, stride: Size) -> str:
-        """Strides of 0 and 1 change what the code does, so they are written into it."""
-        return str(stride) if stride in (0, 1) else self.size(name, stride)
+        return str(stride) if stride in self.written_strides else self.size(name, stride)
 
     def add(self, **sizes: Size) -> None:
         self.sizes.update(sizes)

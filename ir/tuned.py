@@ -26,6 +26,10 @@ class Tile:
     rows: int
     vectors: int
 
+    def halves(self, outputs: int, lanes: int) -> bool:
+        """Whether the outputs leave half of its last vector empty, so that two rows can share one."""
+        return self.rows % 2 == 0 and self.vectors > 1 and 0 < outputs - (self.vectors - 1) * lanes <= lanes // 2
+
     def __str__(self) -> str:
         return f"{self.rows}x{self.vectors}"
 

@@ -7,7 +7,7 @@ from demitasse.ir.layout import axis_order, coalesce
 from demitasse.ir.tuned import DEPTH_STEP
 from demitasse.support.sizes import Size, ceil_div, hint, maximum, minimum, product, round_up
 
-_MOST_ROWS = 256  # in one task, whose row addresses are on the stack
+_MOST_ROWS = 1024  # in one task, whose row addresses are on the stack
 _MARKED = 64  # terms whose marks share a word
 _SHORT_RUN = 32  # terms that are written out in full rather than looped over
 
@@ -90,6 +90,7 @@ def gemm(writer: Writer) -> Launch:
         ],
         "sparse": op.sparse,
         "pairs": op.pairs,
+        "halved": not op.pairs and tile.halves(outputs, target.lanes),
         "looped": run > unrolled,
         "unrolled": unrolled,
         "flat": len(flat) <= 1,

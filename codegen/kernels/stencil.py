@@ -37,6 +37,7 @@ def stencil(writer: Writer) -> Launch:
     pixels = min(filter(fits, range(8, 0, -1)), key=lambda count: -(-hint(width) // count) * (len(columns(count)) + 2))
     if op.function == "dot":
         writer.weights()
+        arguments.written_strides += (op.outputs,)  # a run has more addresses than there are registers
     arguments.add(batch=batch, channels=channels, height=height, width=width, in_height=x.shape[2], in_width=x.shape[3])
     variables = {
         "input": writer.input.function(arguments, [0, 2, 3, 1]),

@@ -56,13 +56,21 @@ def _with_fetching(compute: float, panels: int, panel_floats: int) -> float:
 
 @lru_cache(maxsize=4096)
 def _product(
-    target: Target, rows: int, depth: int, columns: int, count: int, cached: bool = False, sparse: bool = False
+    target: Target,
+    rows: int,
+    depth: int,
+    columns: int,
+    count: int,
+    cached: bool = False,
+    sparse: bool = False,
+    halves: bool = False,
 ) -> Choice:
     """The best tile for `count` matrix products, each with weights of its own."""
 
     def cycles(tile: Tile) -> float:
         width = tile.vectors * target.lanes
         arithmetic, loads = tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 2
+        arithmetic -= tile.rows / 4 * (halves and tile.halves(columns, target.lanes))
         streaming = tile.vectors / _CACHE_VECTORS_PER_CYCLE
         # No bound is ever quite hidden behind another.
         step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16 + _SEARCH_CYCLES * sparse
@@ -79,7 +87,7 @@ def _product(
 
 
 def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool) -> Choice:
-    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse)
+    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse, halves=True)
     return replace(product, cycles=product.cycles + sparse * groups * pixels * depth / target.lanes * _MARKING_CYCLES)
 
 

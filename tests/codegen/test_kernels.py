@@ -5,6 +5,7 @@ import pytest
 
 import demitasse
 from demitasse import caffe
+from demitasse.compiler.options import choose_options
 from helpers import (
     assert_close,
     caffemodel,
@@ -157,6 +158,14 @@ def test_bfloat16_rounds_only_the_factors(folder, target, algorithm, shape, text
     assert_close(net(x)["y"], exact.forward(x=x if "matvec" in algorithm else to_bfloat16(x))["y"])
     x.view(np.uint32).flat[0] = 0xFFFFFFFF
     assert np.isnan(net(x)["y"]).any()
+
+
+def test_two_pixels_share_a_half_empty_vector(folder, target):
+    outputs = 3 * (choose_options(target).target.lanes // 2) - 1
+    files = model(folder, inputs(x=(1, 41, 9, 11)) + conv("x", "y", outputs))
+    net = files.compile(target=target)
+    assert any("upper_half" in source for source in net.plan.sources)
+    files.check(net, x=normal(1, 41, 9, 11))
 
 
 def test_an_image_too_large_for_the_cache(folder):
