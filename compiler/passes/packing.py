@@ -29,8 +29,8 @@ def winograd_panels(filters: Value, groups: int, width: int, block: tuple[int, .
     return reshape(points, (*lead, product(points.shape[1:3]), *row))
 
 
-def _typical(x: Value, axis: int) -> Value:
-    return build.mean(abs(x), (axis,))
+def _size(x: Value, axis: int) -> Value:
+    return build.reduce("sum", abs(x), (axis,))
 
 
 def _divided(x: Value, scale: Value) -> Value:
@@ -42,9 +42,9 @@ def crossed_panels(filters: Value, width: int) -> tuple[Value, Value]:
     matrix = build.as_matrix(build.move_axis(filters, 1, filters.rank - 1), 1)
     # Every output has an equal say in a channel's scale, but a weight that is not finite spoils only its own output.
     finite = build.where(abs(matrix) < build.FLOAT_MAX, matrix, 0)
-    scales = _typical(_divided(finite, _typical(finite, 1)), 0)
+    scales = _size(_divided(finite, _size(finite, 1)), 0)
     matrix = _divided(matrix, scales)
-    output_scales = _typical(matrix, 1)
+    output_scales = _size(matrix, 1) / build.constant([[matrix.shape[1]]])  # as data, so that layers share a kernel
     matrix = _padded(_divided(matrix, output_scales), 1, 3)
     third = matrix.shape[1] // 3
     surplus = build.reduce("sum", build.narrow(matrix, 1, 0, third) * build.narrow(matrix, 1, third, third), (1,))
