@@ -5,7 +5,7 @@ from demitasse.ir import build
 from demitasse.ir.build import reshape, transpose
 from demitasse.ir.tuned import DEPTH_STEP, Copy, WinogradWeights
 from demitasse.ir.value import Value, apply
-from demitasse.support.sizes import product, round_up
+from demitasse.support.sizes import hint, product, round_up
 
 
 def _padded(x: Value, axis: int, multiple: int) -> Value:
@@ -44,7 +44,7 @@ def crossed_panels(filters: Value, width: int) -> tuple[Value, Value]:
     finite = build.where(abs(matrix) < build.FLOAT_MAX, matrix, 0)
     scales = _size(_divided(finite, _size(finite, 1)), 0)
     matrix = _divided(matrix, scales)
-    output_scales = _size(matrix, 1) / build.constant([[matrix.shape[1]]])  # as data, so that layers share a kernel
+    output_scales = _size(matrix, 1) / build.constant([[hint(matrix.shape[1])]])  # data, so layers share a kernel
     matrix = _padded(_divided(matrix, output_scales), 1, 3)
     third = matrix.shape[1] // 3
     surplus = build.reduce("sum", build.narrow(matrix, 1, 0, third) * build.narrow(matrix, 1, third, third), (1,))
