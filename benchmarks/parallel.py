@@ -9,6 +9,7 @@ exchanging nothing, which is as well as this machine's cores can do.
 """
 
 import argparse
+import os
 import re
 import shutil
 import statistics
@@ -44,7 +45,8 @@ def write_job(folder: Path, name: str, batch: int, iterations: int) -> Path:
 
 def iterations_a_second(commands: list[list[str]]) -> float:
     """Summed over commands that run at the same time."""
-    jobs = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for command in commands]
+    logging = os.environ | {"GLOG_minloglevel": "0"}
+    jobs = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=logging) for command in commands]
     logs = [job.communicate()[1] for job in jobs]
     if any(job.returncode for job in jobs):
         sys.exit("".join(logs))

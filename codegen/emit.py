@@ -34,6 +34,7 @@ _CPU: _Algorithms = {
     tuned.Crossed: crossed.crossed,
     tuned.Gemm: gemm.gemm,
     tuned.Gemv: gemv.gemv,
+    tuned.MaxAndArg: stencil.arg_max,
     tuned.Spread: stencil.spread,
     tuned.Stencil: stencil.stencil,
     tuned.Winograd: winograd.winograd,

@@ -18,7 +18,7 @@ from demitasse.compiler.passes.fold import fold_constants
 from demitasse.compiler.passes.fusion import fuse
 from demitasse.compiler.passes.gpu_algorithms import choose_gpu_algorithms
 from demitasse.compiler.passes.layout import insert_copies
-from demitasse.compiler.passes.pooling import hoist_pooling
+from demitasse.compiler.passes.pooling import hoist_pooling, pair_maxima
 from demitasse.compiler.passes.recompute import recompute
 from demitasse.compiler.passes.reductions import factor_sums, split_reductions
 from demitasse.compiler.passes.simplify import simplify
@@ -43,7 +43,7 @@ def optimize(graph: Graph, options: Options, has_gradients: bool = False) -> Gra
     else:
         graph = choose_algorithms(graph, options.target, options.threads, options.tuning)
         if has_gradients and options.tuning != "off":
-            graph = pair_sums(graph, options.threads, options.tuning == "force")
+            graph = pair_sums(pair_maxima(graph), options.threads, options.tuning == "force")
     graph = simplify(split_reductions(graph))
     return recompute(graph) if has_gradients else graph
 

@@ -154,6 +154,15 @@ class ArgMax(Tuned):
 
 
 @dataclass(frozen=True)
+class MaxAndArg(ArgMax):
+    """The maxima, and after them, as further images, their taps."""
+
+    def result(self, *shapes: Shape) -> Shape:
+        batch, *rest = super().result(*shapes)
+        return (2 * batch, *rest)
+
+
+@dataclass(frozen=True)
 class Spread(Tuned):
     """The transpose of a `Stencil`: each element is added to its window in an image of size `extents`.
 

@@ -81,15 +81,20 @@ def correlation(writer: Writer) -> Launch:
 
 
 def _by_pixel(writer: Writer, template: str, algorithm: str, windows: tuple[Window, ...], **variables: Any) -> Launch:
-    x, arguments, (batch, channels, height, width) = writer.anchor.inputs[0], writer.arguments, writer.kernel.shape
+    x, arguments, (_, channels, height, width) = writer.anchor.inputs[0], writer.arguments, writer.kernel.shape
+    batch = x.shape[0]
     arguments.add(batch=batch, channels=channels, height=height, width=width, in_height=x.shape[2], in_width=x.shape[3])
+    lanes = writer.target.lanes
     variables |= {
+        "count": next((n for n in (4, 3, 2) if isinstance(channels, int) and channels % (n * lanes) == 0), 1),
+        "streams": writer.streams,
+        "spreads": isinstance(writer.anchor.op, tuned.Spread),
         "input": writer.input.function(arguments, [0, 2, 3, 1]),
         "output": writer.output.function(arguments, [0, 2, 3, 1]),
         "windows": windows,
-        "whole_vectors": isinstance(channels, int) and channels % writer.target.lanes == 0,
+        "whole_vectors": isinstance(channels, int) and channels % lanes == 0,
     }
-    cycles = writer.anchor.count * 3 * windows[0].size * windows[1].size // writer.target.lanes
+    cycles = writer.anchor.count * 3 * windows[0].size * windows[1].size // lanes
     return Launch(
         template, f"{algorithm} {windows[0].size}x{windows[1].size}", writer.share(batch * height, cycles), variables
     )
@@ -97,7 +102,8 @@ def _by_pixel(writer: Writer, template: str, algorithm: str, windows: tuple[Wind
 
 def arg_max(writer: Writer) -> Launch:
     assert isinstance(writer.anchor.op, tuned.ArgMax)
-    return _by_pixel(writer, "arg_max", "arg max", writer.anchor.op.windows)
+    with_max = isinstance(writer.anchor.op, tuned.MaxAndArg)
+    return _by_pixel(writer, "arg_max", "max and " * with_max + "arg max", writer.anchor.op.windows, with_max=with_max)
 
 
 def spread(writer: Writer) -> Launch:

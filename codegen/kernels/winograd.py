@@ -9,7 +9,6 @@ from demitasse.support.sizes import ceil_div, hint, hints, minimum, product, rou
 
 _TRANSFORM_OUTPUTS = 8  # transforming a block costs about as much as multiplying it for this many output channels
 _WEIGHT_CHUNK = 512  # filters transformed at a time, so that each point is written in runs
-_CACHED_IMAGES = 8  # times the second-level cache
 _CACHED_WEIGHTS = 16  # times the second-level cache: larger weights come from memory on every pass over them
 
 
@@ -62,7 +61,7 @@ def winograd(writer: Writer) -> Launch:
         "block_floats": block_floats,
         "forward": [arithmetic(matrix.input) for matrix in matrices],
         "backward": [arithmetic(matrix.output) for matrix in matrices],
-        "streams": 4 * hint(x.count + writer.anchor.count) > _CACHED_IMAGES * target.l2_bytes,
+        "streams": writer.streams,
         "whole_inputs": channels % target.lanes == 0,
         "whole_outputs": outputs % target.lanes == 0,
         "prefetches": writer.prefetches(tile, ceil_div(tiles, arguments.sizes["blocks"])),

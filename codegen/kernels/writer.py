@@ -13,6 +13,7 @@ from demitasse.ir.value import Value
 from demitasse.support.sizes import Size, ceil_div, hint, maximum, minimum, round_up
 
 _TASK_CYCLES = 4000  # less work than this is not worth handing to another core
+_CACHED_IMAGES = 8  # times the second-level cache
 _TASKS_PER_THREAD = 4  # so that a thread that falls behind can be relieved
 
 
@@ -50,6 +51,11 @@ class Writer:
     @property
     def output(self) -> Hook:
         return Hook.writing(self.kernel, self.layouts)
+
+    @property
+    def streams(self) -> bool:
+        """Whether the anchor's input and result are so large that they come from memory."""
+        return 4 * hint(self.anchor.inputs[0].count + self.anchor.count) > _CACHED_IMAGES * self.target.l2_bytes
 
     def weights(self) -> None:
         self.arguments.pointer("weights", self.layouts[self.anchor.inputs[1]])

@@ -1,6 +1,6 @@
-"""Moving max pooling up to the convolution before it, where it can be fused, and leaving less for what lay between."""
+"""Max pooling: moved up to the convolution before it, where it can be fused, or joined to its gradient's search."""
 
-from demitasse.ir import ops
+from demitasse.ir import build, ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.value import Map, Value
 
@@ -34,3 +34,20 @@ def pool_first(value: Value, rewriting: Rewriting) -> Value | None:
 
 def hoist_pooling(graph: Graph) -> Graph:
     return graph.rewrite(pool_first)
+
+
+def pair_maxima(graph: Graph) -> Graph:
+    """Pooling notes where its maxima were as it finds them, so that backward need neither keep nor read its input."""
+    wanted = {(value.inputs[0], value.op.windows) for value in graph if isinstance(value.op, tuned.ArgMax)}
+    found: dict[tuple[Value, tuple[ops.Window, ...]], Value] = {}
+
+    def rule(value: Value, rewriting: Rewriting) -> Value | None:
+        match rewriting.visiting:
+            case Value(tuned.Stencil(windows, function="max"), (x,)) if (x, windows) in wanted:
+                found[x, windows] = tuned.MaxAndArg(windows)(*value.inputs)
+                return build.narrow(found[x, windows], 0, 0, x.shape[0])
+            case Value(tuned.ArgMax(windows), (x,)) if (x, windows) in found:
+                return build.narrow(found[x, windows], 0, x.shape[0], x.shape[0])
+        return None
+
+    return graph.rewrite(rule)

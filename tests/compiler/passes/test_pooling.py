@@ -1,7 +1,7 @@
 import pytest
 
-from demitasse.compiler.passes.pooling import hoist_pooling
-from demitasse.ir import build, ops
+from demitasse.compiler.passes.pooling import hoist_pooling, pair_maxima
+from demitasse.ir import build, ops, tuned
 from helpers import assert_leaves_alone, assert_rewrites, given, graph, parameter, windows
 
 conv = ops.Conv(windows(3))(given("x", 1, 2, 6, 6), parameter("w", 3, 2, 3, 3))
@@ -38,3 +38,12 @@ def test_pooling_moves_before_bias_and_relu():
 )
 def test_left_alone(outputs):
     assert_leaves_alone(hoist_pooling, graph(**outputs))
+
+
+def test_maxima_and_their_taps_are_found_together():
+    x = given("x", 2, 3, 6, 6)
+    pooled, taps = tuned.Stencil(windows(2, 2), 3, "max")(x), tuned.ArgMax(windows(2, 2))(x)
+    after = pair_maxima(graph(y=pooled, taps=taps))
+    assert [type(value.op) for value in after if isinstance(value.op, tuned.Tuned)] == [tuned.MaxAndArg]
+    assert [value.op.starts[0] for value in after if isinstance(value.op, ops.Slice)] == [0, 2]
+    assert_leaves_alone(pair_maxima, graph(y=pooled, taps=tuned.ArgMax(windows(3, 2))(x)))
