@@ -13,6 +13,11 @@ from demitasse.support.sizes import Shape, Size, ceil_div, hint, minimum, produc
 _MOST_COLUMNS = 512  # in one task
 _DEPTH = 128  # terms packed at a time: their rows of one panel stay in the first-level cache
 _BLOCKS = 64  # Winograd blocks transformed at a time
+_FEW_CHANNELS = 64  # with which half as many blocks, all their points staying in cache, are faster
+
+
+def _slice_depth(op: tuned.Contraction | tuned.WinogradFilters, rows: Size) -> int:
+    return _DEPTH if isinstance(op, tuned.Contraction) else _BLOCKS // (1 + (hint(rows) < _FEW_CHANNELS))
 
 
 def _operand(writer: Writer, hook: Hook, depth_axes: int) -> dict[str, Any]:
@@ -56,8 +61,7 @@ def _share(
     )
     writer.arguments.add(groups=groups, parts=op.parts, depth=depth, rows=rows, columns=columns, tiles=tiles)
     writer.arguments.add(panels=panels, down=down, across=across, row_pitch=row_pitch, column_pitch=column_pitch)
-    slice_depth = _DEPTH if isinstance(op, tuned.Contraction) else _BLOCKS
-    return op.parts * groups * down * across, slice_depth * (row_pitch + column_pitch) + held * column_pitch
+    return op.parts * groups * down * across, _slice_depth(op, rows) * (row_pitch + column_pitch) + held * column_pitch
 
 
 def contraction(writer: Writer) -> Launch:
@@ -110,7 +114,7 @@ def winograd_filters(writer: Writer) -> Launch:
         "block": op.block,
         "spans": spans,
         "taps": taps,
-        "depth": _BLOCKS,
+        "depth": _slice_depth(op, sizes[1]),
     }
     name = f"filters by winograd F({op.block[0]}x{op.block[1]},{taps[0]}x{taps[1]}) {op.tile}"
     return Launch("winograd_filters", name, tasks, variables)
