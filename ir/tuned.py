@@ -76,8 +76,8 @@ class Crossed(Tuned):
     Of each three terms, two are formed as x0 w0 + x1 w1 = (x0 + w1)(x1 + w0) - x0 x1 - w0 w1. That is accurate only if
     x and w are of like size, so both are scaled. If it is `sparse`, a tile skips the terms that are zero in all rows.
 
-    Weights: (1, panels, channels rounded up to threes, then two more, panel width). The two are each output's sum of
-    w0 w1 and its scale. The third input holds each channel's scale.
+    Weights: (1, panels, channels rounded up to threes, then three more, panel width). Those are each output's sum of
+    w0 w1, its scale, and whether its panel must be multiplied plainly. The third input holds each channel's scale.
     """
 
     outputs: int

@@ -23,7 +23,7 @@ def crossed(writer: Writer) -> Launch:
     pitch = round_up(channels, LINE_FLOATS) + 3 * LINE_FLOATS  # whole vectors are moved, so the last ones overhang
     packed_floats, panel_floats = (
         3 * (LINE_FLOATS + lines * hint(round_up(steps, LINE_FLOATS))),
-        (3 * steps + 2) * width,
+        (3 * steps + 3) * width,
     )
     most_tiles = max(1, target.l2_bytes // 4 // (4 * packed_floats))
     cycles = rows * steps * op.outputs // target.lanes

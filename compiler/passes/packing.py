@@ -7,6 +7,9 @@ from demitasse.ir.tuned import DEPTH_STEP, Copy, WinogradWeights
 from demitasse.ir.value import Value, apply
 from demitasse.support.sizes import hint, product, round_up
 
+# An output is not crossed if one of its scaled weights is as good as none, or if this share of them are small.
+_NONE, _SMALL, _MOST_SMALL = 2.0**-24, 2.0**-7, 1 / 4
+
 
 def _padded(x: Value, axis: int, multiple: int) -> Value:
     return build.pad(x, axis, 0, round_up(x.shape[axis], multiple) - x.shape[axis])
@@ -44,11 +47,16 @@ def crossed_panels(filters: Value, width: int) -> tuple[Value, Value]:
     finite = build.where(abs(matrix) < build.FLOAT_MAX, matrix, 0)
     scales = _size(_divided(finite, _size(finite, 1)), 0)
     matrix = _divided(matrix, scales)
-    output_scales = _size(matrix, 1) / build.constant([[hint(matrix.shape[1])]])  # data, so layers share a kernel
-    matrix = _padded(_divided(matrix, output_scales), 1, 3)
+    channels = build.constant([[hint(matrix.shape[1])]])  # data, so layers share a kernel
+    output_scales = _size(matrix, 1) / channels
+    matrix = _divided(matrix, output_scales)
+    # Crossing lets every channel's rounding into every output, which shows where weights keep a large channel out.
+    gaps = (scales > 0) * (output_scales > 0) * ((abs(matrix) < _SMALL) + (abs(matrix) < _NONE) * _NONE**-1)
+    is_plain = build.reduce("sum", gaps, (1,)) / channels > _MOST_SMALL
+    matrix = _padded(matrix, 1, 3)
     third = matrix.shape[1] // 3
     surplus = build.reduce("sum", build.narrow(matrix, 1, 0, third) * build.narrow(matrix, 1, third, third), (1,))
-    return panels(build.concat([matrix, surplus, output_scales], 1), 1, width), scales
+    return panels(build.concat([matrix, surplus, output_scales, is_plain], 1), 1, width), scales
 
 
 def paired(x: Value, axis: int) -> Value:

@@ -114,6 +114,21 @@ def test_crossed_products_are_accurate_at_any_scale(folder, monkeypatch, before)
     assert_close(y[0, sound] / outputs[sound], expected[0, sound] / outputs[sound], 2e-5)
 
 
+@pytest.mark.parametrize("before", ["AbsVal", "ReLU"])
+@pytest.mark.parametrize(("outputs", "channels", "weight"), [(40, 40, 0), (1, 1, 0), (40, 40, 1e-5)])
+def test_a_channel_that_weights_keep_out_leaves_no_rounding(folder, monkeypatch, before, outputs, channels, weight):
+    monkeypatch.setenv("DEMITASSE_TUNING", "force")
+    x, weights = abs(normal(30, 80)), normal(80, 80)
+    x[:, :channels] *= 1e6
+    weights[:outputs, :channels] *= weight
+    text = inputs(x=x.shape) + layer(before, "x", "a") + fully_connected("a", "y", 80, "bias_term: false")
+    net = demitasse.compile(write("net.prototxt", text), write("net.caffemodel", caffemodel({"y": [weights]})))
+    y, expected = net(x)["y"], np.float64(x) @ weights.T
+    assert runs(net, "crossed")
+    assert_close(y[:, :outputs], expected[:, :outputs], 1e-5)
+    assert_close(y, expected, 1e-5)
+
+
 FUNCTIONS = {"Exp": np.exp, "Log": np.log, "TanH": np.tanh, "Sigmoid": lambda x: 1 / (1 + np.exp(-x))}
 
 
