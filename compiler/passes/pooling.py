@@ -43,7 +43,10 @@ def pair_maxima(graph: Graph) -> Graph:
 
     def rule(value: Value, rewriting: Rewriting) -> Value | None:
         match rewriting.visiting:
-            case Value(tuned.Stencil(windows, function="max"), (x,)) if (x, windows) in wanted:
+            # An input with further users is usually kept anyway, and the taps would only take memory for longer.
+            case Value(tuned.Stencil(windows, function="max"), (x,)) if (x, windows) in wanted and len(
+                graph.users(x)
+            ) == 2:
                 found[x, windows] = tuned.MaxAndArg(windows)(*value.inputs)
                 return build.narrow(found[x, windows], 0, 0, x.shape[0])
             case Value(tuned.ArgMax(windows), (x,)) if (x, windows) in found:

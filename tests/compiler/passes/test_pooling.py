@@ -46,4 +46,5 @@ def test_maxima_and_their_taps_are_found_together():
     after = pair_maxima(graph(y=pooled, taps=taps))
     assert [type(value.op) for value in after if isinstance(value.op, tuned.Tuned)] == [tuned.MaxAndArg]
     assert [value.op.starts[0] for value in after if isinstance(value.op, ops.Slice)] == [0, 2]
+    assert_leaves_alone(pair_maxima, graph(y=pooled, taps=taps, also=abs(x)))
     assert_leaves_alone(pair_maxima, graph(y=pooled, taps=tuned.ArgMax(windows(3, 2))(x)))
