@@ -10,7 +10,7 @@ import jinja2
 
 from demitasse.codegen.arguments import Arguments
 from demitasse.codegen.gpu import loops as gpu_loops
-from demitasse.codegen.gpu import products, windows
+from demitasse.codegen.gpu import packed, products, windows
 from demitasse.codegen.gpu.writer import GpuWriter
 from demitasse.codegen.hooks import has_long_functions
 from demitasse.codegen.kernels import contraction, crossed, gemm, gemv, loops, search, stencil, transposition, winograd
@@ -46,6 +46,7 @@ _GPU: _Algorithms = {
     gpu.BlockConv: products.convolution,
     gpu.BlockFilters: products.filters,
     gpu.ChannelWindow: windows.channel_window,
+    gpu.PackedConv: packed.convolution,
     gpu.PartSum: windows.part_sum,
     ops.Reduce: gpu_loops.reduction,
     tuned.ArgMax: windows.window,
@@ -76,7 +77,7 @@ def templates(language: str = "c") -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(DEPTH_STEP=tuned.DEPTH_STEP, LINE=LINE_FLOATS, STAGE=gpu.STAGE)
+    environment.globals.update(DEPTH_STEP=tuned.DEPTH_STEP, LINE=LINE_FLOATS, STAGE=gpu.STAGE, SLAB=gpu.SLAB)
     return environment
 
 

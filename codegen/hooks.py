@@ -28,6 +28,7 @@ class Function:
 
     coordinates: int
     statements: list[str]
+    loads: int  # how many of those come first and only fetch an operand: v0, v1 and so on
     lines: list[tuple[str, bool]]  # addresses worth prefetching for the same index, and whether each is written
     alignment: int
 
@@ -132,10 +133,11 @@ class Hook:
                 base = f"(const unsigned char *){pointer} + {arguments.size(f'{name}_offset', layout.offset)}"
             else:
                 base = arguments.pointer(name, layout)
-            terms = (f"i{i}" + f" * {step}" * (step != "1") for i, step in enumerate(steps) if step != "0")
+            # Added up before they meet the pointer, as a GPU's indices are narrower than that.
+            terms = " + ".join(f"i{i}" + f" * {step}" * (step != "1") for i, step in enumerate(steps) if step != "0")
             moves = [layout.offset, *(strides[axis] for axis in axes[:-1] if axis is not None)]
             aligned = alignment == 1 or all(divides(alignment, move) for move in moves)
-            return " + ".join([base, *terms]), steps[-1] if aligned or steps[-1] != "1" else "UNALIGNED"
+            return f"{base} + ({terms})" if terms else base, steps[-1] if aligned or steps[-1] != "1" else "UNALIGNED"
 
         def load(name: str, value: Value) -> str:
             source = self.layouts[value].storage.op
@@ -182,4 +184,4 @@ class Hook:
             statements.append(f"{call}, {names[value]}, n);")
         if self.returns:
             statements.append(f"return {names[self.returns]};")
-        return Function(len(axes), statements, lines, alignment)
+        return Function(len(axes), statements, len(self.loads), lines, alignment)

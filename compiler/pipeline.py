@@ -73,7 +73,7 @@ def plan_for(lowered: Lowered, net: NetDefinition, options: Options, preparing_o
     """
     prepare, main = split_prepare(optimize(lowered.graph, options, lowered.has_gradients))
     if preparing_on:
-        main, options = Graph([]), replace(options, target=preparing_on)
+        main, options = Graph([]), replace(options, target=replace(preparing_on, precision=options.target.precision))
     scheduled = schedule(main)
     prepare, constants = _name_constants(prepare)
     sources = {} if options.target.is_gpu else {runner_source(): 0}

@@ -12,6 +12,7 @@ from demitasse.support.sizes import Shape, Size
 
 UNIT = 32  # rows, and columns, of the square that a warp multiplies
 STAGE = 16  # words of depth that a block holds in shared memory at a time
+PANEL, SLAB = 16, 32  # the outputs, and the terms, of one piece of packed weights; a warp's rows come in PANELs too
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,28 @@ class BlockConv(Gemm):
 
     def result(self, *shapes: Shape) -> Shape:
         return ops.replaced(super().result(*shapes), 0, self.parts * shapes[0][0])
+
+
+@dataclass(frozen=True)
+class Crew:
+    """The warps of a block: `down` of them on different rows, times `deep` that take turns at the terms."""
+
+    down: int
+    deep: int
+
+    def __str__(self) -> str:
+        return f"by {self.down}x{self.deep} warps,"
+
+
+@dataclass(frozen=True)
+class PackedConv(BlockConv):
+    """On tensor cores, with weights packed as those take them: (groups, panels, slabs, words).
+
+    Terms go through every tap for each `chunk` of the channels, so that a pixel is still cached when it is read again.
+    """
+
+    crew: Crew = Crew(1, 1)
+    chunk: int = SLAB
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _MOST_INDEX = 2**31 - 2**20  # kernels count in 32 bits, and may look a tile pas
 class _Filled(NamedTuple):
     launch: Launch
     faults: tuple[int, int]  # the addresses between which those of earlier steps lie
-    pointers: Sequence[tuple[int, int]]
+    pointers: Sequence[tuple[int, int, int]]  # a buffer, bytes to add to its address, and floats for the kernel to add
 
 
 class _Launches:
@@ -41,7 +41,9 @@ class _Launches:
     def _launches(self) -> list[Launch]:
         addresses = self._addresses
         return [
-            launch._replace(words=[*faults, *(w for i, at in pointers for w in (addresses[i], at)), *launch.words])
+            launch._replace(
+                words=[*faults, *(w for i, by, at in pointers for w in (addresses[i] + by, at)), *launch.words]
+            )
             for launch, faults, pointers in self._steps
         ]
 
@@ -115,7 +117,8 @@ class GpuExecutor(Executor):
             if launch.blocks:
                 earlier = [pointers[index] for index in self._earlier_faults.get(id(step), ())]
                 faults = (earlier[0], earlier[-1] + 4 * FAULT_FLOATS) if earlier else (0, 0)
-                filled.append(_Filled(launch, faults, [(index, size(offset)) for index, offset in step.pointers]))
+                places = [(i, 0, size(at)) if i in self._ends else (i, 4 * size(at), 0) for i, at in step.pointers]
+                filled.append(_Filled(launch, faults, places))
         return _Launches(self._gpu, filled, pointers)
 
     def _first_float(self, pointer: int) -> float:

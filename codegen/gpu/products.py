@@ -5,6 +5,7 @@ Rows, columns and terms are each counted in digits, and an operand's coordinates
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from demitasse.codegen.gpu.writer import digits, lanes_along
 from demitasse.codegen.hooks import Hook
@@ -29,6 +30,37 @@ def squares_per_warp(tile: tuned.Tile) -> int:
     return 2 if tile.rows * tile.vectors >= 8 * gpu.UNIT**2 else 1
 
 
+def in_tiles(
+    writer: Writer,
+    template: str,
+    name: str,
+    groups: Size,
+    row_digits: Mapping[str, Size],
+    column_digits: Mapping[str, Size],
+    sums: _Access,
+    variables: Mapping[str, Any],
+) -> Launch:
+    """A block for each tile of each part of the sums, and what templates/cuda/delivery.j2 needs to deliver it."""
+    op, precision = writer.anchor.op, writer.target.precision
+    assert isinstance(op, gpu.BlockConv | gpu.BlockFilters | tuned.Contraction)
+    rows, columns = product(row_digits.values()), product(column_digits.values())
+    down, across = ceil_div(rows, op.tile.rows), ceil_div(columns, op.tile.vectors)
+    blocks = {"part": op.parts, "group": groups, "down": down, "across": across}
+    writer.arguments.add(rows=rows, columns=columns)
+    shared = {
+        "output": writer.output.function(
+            writer.arguments, list(sums.coordinates), lanes_along(column_digits[sums.along])
+        ),
+        "coordinates": list(sums.coordinates.values()),
+        "row_digits": digits(writer, row_digits),
+        "column_digits": digits(writer, column_digits),
+        "blocks": digits(writer, blocks),
+        "precision": precision,
+    }
+    algorithm = f"{name} {op.tile} {precision}" + f", {hint(op.parts)} parts" * (op.parts != 1)
+    return Launch(template, algorithm, product(blocks.values()), {**variables, **shared}, in_blocks=True)
+
+
 def _product(
     writer: Writer,
     name: str,
@@ -40,10 +72,10 @@ def _product(
     op, arguments = writer.anchor.op, writer.arguments
     assert isinstance(op, gpu.BlockConv | gpu.BlockFilters | tuned.Contraction)
     extents, tile = counted[0] | counted[1] | counted[2], (op.tile.rows, op.tile.vectors)
-    rows, columns, depth = (product(each.values()) for each in counted)
+    depth = product(counted[2].values())
     functions = {
         hook: getattr(writer, hook).function(arguments, list(access.coordinates), lanes_along(extents[access.along]))
-        for hook, access in accesses.items()
+        for hook, access in list(accesses.items())[:2]
     }
     operands = [
         {
@@ -59,24 +91,18 @@ def _product(
         }
         for side, (hook, access) in enumerate(list(accesses.items())[:2])
     ]
-    blocks = {"part": op.parts, "group": groups, "down": ceil_div(rows, tile[0]), "across": ceil_div(columns, tile[1])}
-    arguments.add(rows=rows, columns=columns, depth=depth, share=round_up(ceil_div(depth, op.parts), 2 * gpu.STAGE))
+    arguments.add(depth=depth, share=round_up(ceil_div(depth, op.parts), 2 * gpu.STAGE))
     variables = functions | {
         "operands": operands,
-        "coordinates": list(accesses["output"].coordinates.values()),
         "depth": digits(writer, counted[2]),
-        "blocks": digits(writer, blocks),
         "units": squares_per_warp(op.tile),
         "block_threads": tile[0] * tile[1] // (gpu.UNIT * squares_per_warp(op.tile)),
-        "precision": writer.target.precision,
     }
-    parts = f", {hint(op.parts)} parts" * (op.parts != 1)
-    algorithm = f"{name} {op.tile} {writer.target.precision}{parts}"
-    return Launch("product", algorithm, product(blocks.values()), variables, in_blocks=True)
+    return in_tiles(writer, "product", name, groups, counted[0], counted[1], accesses["output"], variables)
 
 
 @dataclass(frozen=True)
-class _Convolution:
+class Convolution:
     """The digits and coordinates that a convolution and its filters' gradient have in common."""
 
     pixels: dict[str, Size]
@@ -86,7 +112,7 @@ class _Convolution:
     patches: _Access
 
     @classmethod
-    def of(cls, writer: Writer, windows: Sequence[Window], groups: int, result: Sequence[Size]) -> "_Convolution":
+    def of(cls, writer: Writer, windows: Sequence[Window], groups: int, result: Sequence[Size]) -> "Convolution":
         """`result` is the shape of the convolution's."""
         x, arguments = writer.anchor.inputs[0], writer.arguments
         channels, outputs = x.shape[1] // groups, result[1] // groups
@@ -116,7 +142,7 @@ _OUTPUT = "group * a->outputs + output_channel"
 def convolution(writer: Writer) -> Launch:
     op = writer.anchor.op
     assert isinstance(op, gpu.BlockConv)
-    conv = _Convolution.of(writer, op.windows, op.groups, writer.kernel.shape)
+    conv = Convolution.of(writer, op.windows, op.groups, writer.kernel.shape)
     weights = _Access(dict(enumerate([_OUTPUT, *conv.taps, "channel"])), "channel")
     accesses = {"input": conv.patches, "second": weights, "output": conv.results("part * a->images + image")}
     return _product(writer, "implicit gemm", op.groups, (conv.pixels, conv.outputs, conv.filter), accesses)
@@ -125,7 +151,7 @@ def convolution(writer: Writer) -> Launch:
 def filters(writer: Writer) -> Launch:
     op, g = writer.anchor.op, writer.anchor.inputs[1]
     assert isinstance(op, gpu.BlockFilters)
-    conv = _Convolution.of(writer, op.windows, op.groups, g.shape)
+    conv = Convolution.of(writer, op.windows, op.groups, g.shape)
     coordinates = {0: f"part * a->all_outputs + {_OUTPUT}", **dict(enumerate(conv.taps, 2)), 1: "channel"}
     accesses = {"second": conv.results("image"), "input": conv.patches, "output": _Access(coordinates, "channel")}
     return _product(writer, "filters", op.groups, (conv.outputs, conv.filter, conv.pixels), accesses)

@@ -7,6 +7,7 @@ from demitasse.ir.layout import axis_order
 from demitasse.support.sizes import Size
 
 _NAMES = {"dot": "depthwise", "max": "max pool", "sum": "sum pool"}
+_WIDEST_HELD = 17  # channels around a thread's four that it keeps in registers
 
 
 def _pixels(writer: Writer) -> tuple[dict[str, tuple[Size, int | None]], list[int]]:
@@ -43,8 +44,9 @@ def window(writer: Writer) -> Launch:
 def channel_window(writer: Writer) -> Launch:
     assert isinstance(writer.anchor.op, gpu.ChannelWindow)
     (axes, order), size = _pixels(writer), writer.anchor.op.size
-    source = writer.input.function(writer.arguments, order)
-    return by_element(writer, "channel_window", "channel window", axes, 1, input=source, size=size)
+    lanes = lanes_along(writer.kernel.shape[1]) if size <= _WIDEST_HELD else 1
+    source = writer.input.function(writer.arguments, order, lanes)
+    return by_element(writer, "channel_window", "channel window", axes, lanes, input=source, size=size)
 
 
 def part_sum(writer: Writer) -> Launch:

@@ -59,6 +59,14 @@ def pooling(pool: Value, x: Value) -> Value:
     return tuned.Stencil(op.windows, channels, op.function)(x)
 
 
+def flattened_images(a: Value) -> Value | None:
+    """The images that are a matrix's rows. A product reads them as they lie, and reorders its weights."""
+    match a:
+        case Value(ops.Reshape(), (x,)) if x.rank > 2 and x.shape[0] == a.shape[0] and x.inputs:
+            return x if all(isinstance(size, int) for size in x.shape[1:]) else None
+    return None
+
+
 def is_depthwise(conv: Value) -> bool:
     assert isinstance(conv.op, ops.Conv)
     return 1 < conv.op.groups == conv.shape[1] == conv.inputs[0].shape[1] and len(conv.op.windows) == 2
@@ -97,14 +105,9 @@ class _Chooser:
                 return self.contraction(build.aligned(first, 1, 3), build.aligned(b, 1, 3), 1)
             if isinstance(a.shape[0], int) and a.shape[0] < hint(b.shape[1]):
                 return build.transpose(self.product(filters, a, (), 1), (1, 0))
-        match a:
-            case Value(ops.Reshape(), (x,)) if (
-                x.rank > 2 and x.shape[0] == a.shape[0] and x.inputs and self.is_static(b)
-            ):
-                if all(isinstance(size, int) for size in x.shape[1:]):
-                    # Flattened images: read them as they lie, channels last, and reorder the weights instead.
-                    a = build.as_matrix(build.move_axis(x, 1, x.rank - 1), 1)
-                    filters = build.reshape(filters, (b.shape[1], *x.shape[1:]))
+        if self.is_static(b) and (x := flattened_images(a)):
+            a = build.as_matrix(build.move_axis(x, 1, x.rank - 1), 1)
+            filters = build.reshape(filters, (b.shape[1], *x.shape[1:]))
         return self.product(a, filters, (), 1)
 
     def conv_filters(self, x: Value, g: Value, op: ops.ConvFilters) -> Value:

@@ -4,7 +4,7 @@ Elementwise values first gather into *regions*, each ending in a value that must
 then becomes the epilogue of the kernel that feeds it, else the prologue of the anchor that it feeds, else a kernel.
 """
 
-from demitasse.ir import ops, tuned
+from demitasse.ir import gpu, ops, tuned
 from demitasse.ir.graph import Graph
 from demitasse.ir.layout import Layout, has_adjacent_channels
 from demitasse.ir.schedule import Kernel, Schedule, elementwise_inputs, is_elementwise
@@ -22,6 +22,8 @@ def _takes_prologue(anchor: Value, x: Value) -> bool:
     op = anchor.op
     if x in anchor.inputs[1:]:
         return isinstance(op, tuned.Correlation)
+    if isinstance(op, gpu.PackedConv):  # its reads are still under way when it would have to compute on them
+        return False
     return op.is_pointwise if isinstance(op, tuned.Gemm) else isinstance(op, tuned.Tuned | ops.Reduce)
 
 

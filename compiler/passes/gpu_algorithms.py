@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 from demitasse.codegen.targets import Target
-from demitasse.compiler.passes import decompose
-from demitasse.compiler.passes.algorithms import expected_shape, is_depthwise, pooling
+from demitasse.compiler.passes import decompose, gpu_costs, gpu_packing
+from demitasse.compiler.passes.algorithms import expected_shape, flattened_images, is_depthwise, pooling
+from demitasse.compiler.passes.static import Static
 from demitasse.ir import build, gpu, ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.tuned import Tile
@@ -18,6 +20,8 @@ _TILES = [Tile(*sides) for sides in ((128, 128), (128, 64), (64, 128), (64, 64),
 _BUSY_AREA = 128 * 128  # sums in progress that keep one multiprocessor's arithmetic busy
 _FETCH_COST = 16  # multiply-adds that take as long as fetching one factor
 _LEAST_SHARE = 4 * gpu.STAGE  # terms in a part, beside which storing its sums costs little
+_FAST_TF32 = (80, 90, 100)  # the generations on which three tf32 products are faster than one in fp32
+_MANY_ROWS, _MANY_PRODUCTS = 1024, 2**28
 _FEW_ROWS = 2  # up to here a product only waits on its weights, and a reduction reads them as fast
 
 
@@ -25,15 +29,20 @@ _FEW_ROWS = 2  # up to here a product only waits on its weights, and a reduction
 class _Chooser:
     target: Target
     force: bool
+    is_static: Static = field(default_factory=Static)
 
     def __call__(self, value: Value, rewriting: Rewriting) -> Value | None:
         match value:
             case Value(ops.Conv() as op, (x, filters)) if is_depthwise(value):
                 return tuned.Stencil(op.windows, op.groups, "dot")(x, build.transpose(filters, (1, 2, 3, 0)))
+            case Value(ops.Conv() as op, (x, filters)) if self.packs(filters, product(value.shape) // value.shape[1]):
+                return self.packed(op, x, filters)
             case Value(ops.Conv() as op, (x, filters)):
                 return self.convolution(value, op, x, filters)
             case Value(ops.ConvFilters() as op, (x, g)) if not op.groups == x.shape[1] == g.shape[1]:
                 return self.filters(value, op, x, g)
+            case Value(ops.Matmul(), (a, b)) if self.packs(b, a.shape[0]):
+                return self.packed_matmul(a, b)
             case Value(ops.Matmul(), (a, b)) if self.force or hint(a.shape[0]) > _FEW_ROWS:
                 return self.matmul(a, b)
             case Value(ops.Pool(), (x,)):
@@ -41,6 +50,38 @@ class _Chooser:
             case Value(ops.LRN() as op, (x,)):
                 return decompose.local_response(x, op, gpu.ChannelWindow(op.size)(x * x))
         return _plainly(value, rewriting)
+
+    def packs(self, weights: Value, rows: Size) -> bool:
+        """Weights that change are packed on every run, which only a large product pays for."""
+        if self.target.precision == "fp32" and self.target.generation not in _FAST_TF32:
+            return False
+        if not all(isinstance(size, int) and size for size in weights.shape):
+            return False
+        return (
+            self.is_static(weights)
+            or (self.force and weights.rank > 2)
+            or (hint(rows) >= _MANY_ROWS and hint(rows * weights.count) >= _MANY_PRODUCTS)
+        )
+
+    def packed(self, op: ops.Conv, x: Value, filters: Value) -> Value:
+        conv, (outputs, channels, *taps) = op(x, filters), hints(filters.shape)
+        rows, slabs = math.prod(expected_shape(conv)) // outputs, gpu_packing.slabs(filters)
+        sizes = gpu_costs.Product(rows, outputs // op.groups, slabs, op.groups, math.prod(taps))
+        tile, crew, most = gpu_costs.choose(self.target, sizes)
+        # A larger batch has more tiles, and needs fewer parts.
+        parts = maximum(minimum(most, most * rows // maximum(conv.count // outputs, 1)), 1) if most > 1 else 1
+        weights, chunk = gpu_packing.fragments(filters, op.groups, self.target.precision), gpu_packing.chunk(filters)
+        # The few planes of a picture are cheaper to read where they lie than to interleave.
+        planar = bool(taps) and channels == x.shape[1] and channels < 4 and not x.inputs
+        algorithm = partial(gpu.PackedConv, op.windows, outputs, op.groups, tile, crew=crew, chunk=chunk, planar=planar)
+        return self.in_parts(lambda n: algorithm(n)(x, weights), conv.shape, min(slabs, 2) if self.force else parts)
+
+    def packed_matmul(self, a: Value, b: Value) -> Value:
+        filters = build.transpose(b, (1, 0))
+        if x := flattened_images(a):
+            pair = (x, build.reshape(filters, (b.shape[1], *x.shape[1:])))
+            a, filters = (build.as_matrix(build.move_axis(y, 1, y.rank - 1), 1) for y in pair)
+        return self.packed(ops.Conv(()), a, filters)
 
     def convolution(self, conv: Value, op: ops.Conv, x: Value, filters: Value) -> Value:
         outputs, weights = hint(conv.shape[1]), build.move_axis(filters, 1, filters.rank - 1)

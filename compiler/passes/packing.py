@@ -11,21 +11,21 @@ from demitasse.support.sizes import hint, product, round_up
 _NONE, _SMALL, _MOST_SMALL = 2.0**-24, 2.0**-7, 1 / 4
 
 
-def _padded(x: Value, axis: int, multiple: int) -> Value:
+def padded(x: Value, axis: int, multiple: int) -> Value:
     return build.pad(x, axis, 0, round_up(x.shape[axis], multiple) - x.shape[axis])
 
 
 def panels(filters: Value, groups: int, width: int) -> Value:
     """(outputs, channels, *taps) as (groups, panels, *taps, channels, width)."""
     outputs, *rest = filters.shape
-    grouped = _padded(reshape(filters, (groups, outputs // groups, *rest)), 1, width)
+    grouped = padded(reshape(filters, (groups, outputs // groups, *rest)), 1, width)
     cut = reshape(grouped, (groups, grouped.shape[1] // width, width, *rest))
     return transpose(cut, (0, 1, *range(4, cut.rank), 3, 2))
 
 
 def winograd_panels(filters: Value, groups: int, width: int, block: tuple[int, ...]) -> Value:
     """The panels of G g G^T for every filter g."""
-    packed = Copy()(panels(_padded(filters, 1, DEPTH_STEP), groups, width))
+    packed = Copy()(panels(padded(filters, 1, DEPTH_STEP), groups, width))
     lead, row = packed.shape[:2], packed.shape[-2:]
     images = build.move_axis(reshape(packed, (product(lead), *filters.shape[2:], product(row))), 3, 1)
     points = build.move_axis(WinogradWeights(block)(images), 1, 3)
@@ -53,7 +53,7 @@ def crossed_panels(filters: Value, width: int) -> tuple[Value, Value]:
     # Crossing lets every channel's rounding into every output, which shows where weights keep a large channel out.
     gaps = (scales > 0) * (output_scales > 0) * ((abs(matrix) < _SMALL) + (abs(matrix) < _NONE) * _NONE**-1)
     is_plain = build.reduce("sum", gaps, (1,)) / channels > _MOST_SMALL
-    matrix = _padded(matrix, 1, 3)
+    matrix = padded(matrix, 1, 3)
     third = matrix.shape[1] // 3
     surplus = build.reduce("sum", build.narrow(matrix, 1, 0, third) * build.narrow(matrix, 1, third, third), (1,))
     return panels(build.concat([matrix, surplus, output_scales, is_plain], 1), 1, width), scales

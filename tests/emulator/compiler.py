@@ -14,14 +14,16 @@ HERE = Path(__file__).parent
 _FILES = b"".join((HERE / name).read_bytes() for name in ("compiler.py", "device.h", "threads.cpp"))
 IDENTITY = f"emulator {hashlib.sha256(_FILES).hexdigest()}"
 
-_ASM = re.compile(r'asm\("(?P<instruction>\S+) (?P<places>[^"]*);"(?P<operands>[^;]*)\);')
-_OPERAND = re.compile(r'"[=+]?[rf]"\((\w+(?:\(\w+\))?)\)')
+_ASM = re.compile(r'asm(?: volatile)?\("(?P<instruction>[^ ;]+)(?P<places>[^"]*);"(?P<operands>[^;]*)\);')
+_OPERAND = re.compile(r'"[=+]?[rfl]"\((\w+(?:\(\w+\))?)\)')
 
 
 def _as_call(statement):
     """Inline PTX becomes a call of the function named after the instruction, on its operands in PTX's order."""
     operands = _OPERAND.findall(statement["operands"])
-    ordered = [operands[int(number)] for number in re.findall(r"%(\d+)", statement["places"])]
+    ordered = [
+        operands[int(number)] if mark else number for mark, number in re.findall(r"(%?)(\d+)", statement["places"])
+    ]
     return f"{statement['instruction'].replace('.', '_')}({', '.join(ordered)});"
 
 
@@ -36,7 +38,7 @@ def _compile(source, *flags):
 def build(source):
     entry = 'extern "C" void enter(const void *table) { kernel(*(const Table *)table); }\n'
     text = (HERE / "device.h").read_text() + _ASM.sub(_as_call, source) + entry
-    return _compile(text, "-nostdlib", "-fno-strict-aliasing", "-fno-exceptions", "-fwrapv")
+    return _compile(text, "-nostdlib", "-fno-strict-aliasing", "-fno-exceptions", "-fno-threadsafe-statics", "-fwrapv")
 
 
 @cache

@@ -23,6 +23,7 @@ void poison_shared_memory() { for (volatile char *p = __start_shared_memory; p !
 /* A GPU faults on a vector that is not aligned to its size. */
 struct float4 {
   float x, y, z, w;
+  float4() = default;
   float4(float x, float y, float z, float w) : x(x), y(y), z(z), w(w) {}
   float4(const float4 &other) : x(other.x), y(other.y), z(other.z), w(other.w) { other.check(); }
   void operator=(const float4 &other) { check(), x = other.x, y = other.y, z = other.z, w = other.w; }
@@ -38,13 +39,33 @@ static inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long 
 static inline int atomicExch(int *p, int value) { return __atomic_exchange_n(p, value, __ATOMIC_RELAXED); }
 static inline void __syncthreads() { wait_for_block(); }
 
+static inline void griddepcontrol_wait() {}
+static inline void griddepcontrol_launch_dependents() {}
+
+/* A copy to shared memory spoils its destination at once, and arrives only when its thread waits for it. */
+static struct Copies { struct { float4 *to; const float4 *from; int group; } each[64]; int count, groups; } copies[1024];
+static inline unsigned __cvta_generic_to_shared(const void *p) { return (const char *)p - __start_shared_memory; }
+static inline void cp_async_cg_shared_global(unsigned address, const float4 *from, int bytes) {
+  Copies &own = copies[threadIdx.x];
+  float4 *const to = (float4 *)(__start_shared_memory + address);
+  own.each[own.count++] = {to, from, own.groups};
+  to->x = to->y = to->z = to->w = __int_as_float(-1);
+}
+static inline void cp_async_commit_group() { copies[threadIdx.x].groups++; }
+static inline void cp_async_wait_group(int unfinished) {
+  Copies &own = copies[threadIdx.x];
+  int kept = 0;
+  for (int i = 0; i < own.count; i++)
+    if (own.each[i].group < own.groups - unfinished) *own.each[i].to = *own.each[i].from;
+    else own.each[kept++] = own.each[i];
+  own.count = kept;
+}
+
 static inline float __shfl_xor_sync(unsigned lanes, float x, int distance) {
   const unsigned word = __float_as_uint(x);
   if (lanes != 0xffffffffu) emulated_fault = "a shuffle of part of a warp";
   return __uint_as_float(wait_for_warp(&word, 1)[threadIdx.x % 32 ^ distance][0]);
 }
-
-static inline void cvt_rna_tf32_f32(unsigned &to, float x) { to = x != x ? 0x7fffffff : __float_as_uint(x) + 0x1000 & ~0x1fffu; }
 
 static inline unsigned to_bf16(float x) {
   const unsigned word = __float_as_uint(x);

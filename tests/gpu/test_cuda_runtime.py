@@ -9,7 +9,8 @@ import pytest
 import demitasse
 from demitasse.runtime import gpu
 from demitasse.runtime.memory import Memory
-from helpers import SMALL_NET, assert_close, inputs, layer, model, normal, refused, write
+from demitasse.runtime.plan_file import read_plan
+from helpers import SMALL_NET, assert_close, caffemodel, fully_connected, inputs, layer, model, normal, refused, write
 
 
 @pytest.fixture
@@ -74,6 +75,20 @@ def test_a_plan_made_without_a_gpu_runs_on_one(files, emulated, monkeypatch):
         demitasse.load("old.plan")
     with refused("compiled for sm_90", '"cpu"'):
         demitasse.load("new.plan", device="cpu")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_weights_are_rounded_alike_with_and_without_a_gpu(folder, emulated, monkeypatch, precision):
+    files = model(folder, inputs(x=(2, 50)) + fully_connected("x", "y", 20, "bias_term: false"))
+    weights = normal(20, 50) * np.logspace(-9, 6, 50, dtype=np.float32)
+    weights[0, :6] = 0, 65519, 65520, -np.inf, 1 + 2**-11, 3 * 2**-25
+    write(files.caffemodel, caffemodel({"y": [weights]}))
+    files.compile(target="sm_90", precision=precision).save("with.plan")
+    monkeypatch.setattr(emulated.runtime, "driverGetVersion", lambda: 0)
+    gpu.open_gpu.cache_clear()
+    files.compile(target="sm_90", precision=precision).save("without.plan")
+    (there,), (here,) = (read_plan(name).prepared.values() for name in ("with.plan", "without.plan"))
+    assert there.size < weights.size * 1.1 and np.array_equal(there.view(np.uint32), here.view(np.uint32))
 
 
 def test_refusals_say_what_is_missing(files, emulated, monkeypatch):
