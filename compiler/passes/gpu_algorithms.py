@@ -20,7 +20,6 @@ _TILES = [Tile(*sides) for sides in ((128, 128), (128, 64), (64, 128), (64, 64),
 _BUSY_AREA = 128 * 128  # sums in progress that keep one multiprocessor's arithmetic busy
 _FETCH_COST = 16  # multiply-adds that take as long as fetching one factor
 _LEAST_SHARE = 4 * gpu.STAGE  # terms in a part, beside which storing its sums costs little
-_FAST_TF32 = (80, 90, 100)  # the generations on which three tf32 products are faster than one in fp32
 _MANY_ROWS, _MANY_PRODUCTS = 1024, 2**28
 _FEW_ROWS = 2  # up to here a product only waits on its weights, and a reduction reads them as fast
 
@@ -53,9 +52,7 @@ class _Chooser:
 
     def packs(self, weights: Value, rows: Size) -> bool:
         """Weights that change are packed on every run, which only a large product pays for."""
-        if self.target.precision == "fp32" and self.target.generation not in _FAST_TF32:
-            return False
-        if not all(isinstance(size, int) and size for size in weights.shape):
+        if self.target.precision == "fp32" or not all(isinstance(size, int) and size for size in weights.shape):
             return False
         return (
             self.is_static(weights)

@@ -8,7 +8,7 @@ from training import DEEP, HEAD, XAVIER, weights_of, write_solver
 import demitasse
 from demitasse import caffe
 from demitasse.commands.main import main
-from helpers import SMALL_NET, assert_close, fully_connected, inputs, layer, model, normal, refused, write
+from helpers import SMALL_NET, assert_close, conv, fully_connected, inputs, layer, model, normal, refused, write
 
 IMAGES = 'image_data_param { source: "list.txt" batch_size: 4 shuffle: true }'
 SMALL = (
@@ -36,6 +36,20 @@ def test_every_gradient_kernel(folder, cupy, monkeypatch):
     for seed in range(3):
         losses = [solver.step(data=normal(4, 3, 9, 9, seed=seed), label=[0, 2, 1, 1]) for solver in solvers]
         assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+    assert_close(*(weights_of(solver.net) for solver in solvers))
+
+
+def test_weights_that_learn_are_packed_again_on_every_step(folder, cupy, monkeypatch):
+    """Whole numbers stay whole for these steps, so tensor cores must give the CPU's results."""
+    monkeypatch.setenv("DEMITASSE_TUNING", "force")
+    ones = 'kernel_size: 3 bias_term: false weight_filler { type: "constant" value: 1 }'
+    total = layer("Reduction", "b", "loss", "loss_weight: 1")
+    write("net.prototxt", inputs(x=(2, 4, 5, 5)) + conv("x", "a", 4, ones) + conv("a", "b", 3, ones) + total)
+    path, batches = write_solver(base_lr=1, momentum=0), np.sign(normal(2, 2, 4, 5, 5))
+    solvers = [demitasse.Solver(path, device="cuda", precision="tf32"), demitasse.Solver(path, device="cpu")]
+    for solver in solvers:
+        for x in batches:
+            solver.step(x=x)
     assert_close(*(weights_of(solver.net) for solver in solvers))
 
 
