@@ -187,6 +187,14 @@ def test_a_plan_of_several_levels_takes_the_best_that_runs(folder, monkeypatch):
 
 
 @pytest.mark.skipif(machine.architecture() == "aarch64", reason="needs another architecture")
+def test_bfloat16_weights_are_prepared_for_another_machine(folder):
+    files = model(folder, inputs(x=(1, 64)) + fully_connected("x", "y", 64, "bias_term: false"))
+    files.compile(target="aarch64-macos", precision="bf16").save("net.plan")
+    (prepared,), (weights,) = plan_file.read_plan("net.plan").prepared.values(), files.weights["y"]
+    halves = (prepared.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    np.testing.assert_allclose(np.sort(halves, None), np.sort(weights, None), rtol=2**-8)
+
+
 def test_a_plan_for_another_machine(folder):
     model(folder, inputs(x=(1, 3)) + layer("Scale")).compile(target="aarch64-linux").save("net.plan")
     stored = plan_file.read_plan("net.plan")
