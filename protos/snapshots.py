@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from demitasse.protos import wire
 from demitasse.protos.hdf5 import FAILURES, writing_hdf5
 from demitasse.protos.schema import message_class
 from demitasse.protos.weights import Array, StoredBlob, decode, packed_blob, stored_blob
@@ -43,10 +44,8 @@ def _write_binary(file: BinaryIO, state: SolverState) -> None:
     make, learned_net = message_class("weights.SolverState"), os.fsencode(state.learned_net)
     head = make(iter=state.iteration, learned_net=learned_net, current_step=state.current_step, resume=state.resume)
     file.write(head.SerializeToString())
-    for blob in state.history:  # messages written end to end read as one
-        part = make()
-        part.history.add().MergeFromString(packed_blob(blob.values))
-        file.write(part.SerializeToString())
+    for blob in state.history:
+        file.writelines(wire.field("weights.SolverState", "history", packed_blob(blob.values)))
 
 
 def _write_hdf5(file: BinaryIO, state: SolverState) -> None:

@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from demitasse.protos import wire
 from demitasse.protos.hdf5 import FAILURES, writing_hdf5
 from demitasse.protos.schema import Message, message_class
 from demitasse.support.errors import Error, quoted
@@ -109,28 +111,31 @@ def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
     return layers
 
 
-def packed_blob(values: Array, diff: Array | None = None) -> bytes:
+def packed_blob(values: Array, diff: Array | None = None) -> wire.Pieces:
     """A serialised BlobProto."""
-    data, changes = (None if array is None else array.astype("<f4", copy=False).tobytes() for array in (values, diff))
-    return bytes(
-        message_class("weights.PackedBlob")(data=data, diff=changes, shape={"dim": values.shape}).SerializeToString()
-    )
+    blob = "caffe.BlobProto"
+    changes = [] if diff is None else wire.floats(blob, "diff", diff)
+    return [
+        *wire.floats(blob, "data", values),
+        *changes,
+        message_class(blob)(shape={"dim": values.shape}).SerializeToString(),
+    ]
 
 
 def write_weights(
     path: StrPath, name: str, layers: Iterable[tuple[Message, Sequence[Array]]], diffs: Sequence[Sequence[Array]] = ()
 ) -> None:
     """Write a .caffemodel from each layer's definition and blobs, and perhaps each layer's diffs."""
-    make_net = message_class("caffe.NetParameter")
     with replacing(path) as file:
-        file.write(make_net(name=name).SerializeToString())
+        file.write(message_class("caffe.NetParameter")(name=name).SerializeToString())
         for position, (definition, arrays) in enumerate(layers):
-            # Messages written end to end read as one, so only one layer is in memory at a time.
-            net = make_net(layer=[definition])
-            net.layer[0].ClearField("blobs")
+            bare = deepcopy(definition)
+            bare.ClearField("blobs")
+            pieces = [bare.SerializeToString()]
             for index, array in enumerate(arrays):
-                net.layer[0].blobs.add().MergeFromString(packed_blob(array, diffs[position][index] if diffs else None))
-            file.write(net.SerializeToString())
+                blob = packed_blob(array, diffs[position][index] if diffs else None)
+                pieces += wire.field("caffe.LayerParameter", "blobs", blob)
+            file.writelines(wire.field("caffe.NetParameter", "layer", pieces))
 
 
 def _is_path(name: str, layers: Container[str]) -> bool:

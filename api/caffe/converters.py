@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from demitasse.caffe.proto import caffe_pb2
 from demitasse.caffe.refusals import BadValue
-from demitasse.protos.schema import Message, message_class
+from demitasse.protos import wire
+from demitasse.protos.schema import Message
 from demitasse.support.sizes import shape_text
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
@@ -18,9 +19,7 @@ _LEGACY_AXES = ("num", "channels", "height", "width")
 
 def _append_floats(message: Message, field: str, values: ArrayLike) -> None:
     """Through the wire format, where packed floats are plain bytes; `extend` would convert them one at a time."""
-    wire = bytearray(message_class("weights.PackedBlob")(data=np.asarray(values, "<f4").tobytes()).SerializeToString())
-    wire[0] = message.DESCRIPTOR.fields_by_name[field].number << 3 | 2  # the tag of a length-delimited field
-    message.MergeFromString(bytes(wire))
+    message.MergeFromString(b"".join(wire.floats(message.DESCRIPTOR.full_name, field, values)))
 
 
 def _shaped(values: NDArray[Any], shape: tuple[int, ...], what: str) -> NDArray[Any]:

@@ -173,4 +173,4 @@ class Calls:
         if mean.ndim > 3:
             raise Error(f"a mean is width x height x channels, but the array is {shape_text(mean.shape[::-1])}")
         with replacing(path) as file:
-            file.write(packed_blob(mean.reshape((1, 1, *mean.shape)[-4:])))
+            file.writelines(packed_blob(mean.reshape((1, 1, *mean.shape)[-4:])))
