@@ -38,15 +38,14 @@ def hoist_pooling(graph: Graph) -> Graph:
 
 def pair_maxima(graph: Graph) -> Graph:
     """Pooling notes where its maxima were as it finds them, so that backward need neither keep nor read its input."""
-    wanted = {(value.inputs[0], value.op.windows) for value in graph if isinstance(value.op, tuned.ArgMax)}
+    searches = [(value.inputs[0], value.op.windows) for value in graph if isinstance(value.op, tuned.ArgMax)]
+    # An input with further users is usually kept anyway, and the taps would only take memory for longer.
+    wanted = {(x, windows) for x, windows in searches if len(graph.users(x)) == 2}
     found: dict[tuple[Value, tuple[ops.Window, ...]], Value] = {}
 
     def rule(value: Value, rewriting: Rewriting) -> Value | None:
         match rewriting.visiting:
-            # An input with further users is usually kept anyway, and the taps would only take memory for longer.
-            case Value(tuned.Stencil(windows, function="max"), (x,)) if (x, windows) in wanted and len(
-                graph.users(x)
-            ) == 2:
+            case Value(tuned.Stencil(windows, function="max"), (x,)) if (x, windows) in wanted:
                 found[x, windows] = tuned.MaxAndArg(windows)(*value.inputs)
                 return build.narrow(found[x, windows], 0, 0, x.shape[0])
             case Value(tuned.ArgMax(windows), (x,)) if (x, windows) in found:
