@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Protocol
 
 from demitasse.codegen.cache import Cache
@@ -45,8 +45,11 @@ def build_libraries(
     if missing:
         with ThreadPoolExecutor(jobs) as pool:
             try:
-                for done, (source, library) in enumerate(zip(missing, pool.map(build, missing), strict=True), 1):
-                    libraries[source] = library
+                futures = {source: pool.submit(build, source) for source in missing}
+                for done, (source, future) in enumerate(futures.items(), 1):
+                    while not future.done():  # an endless wait would miss a signal that came just as it began
+                        wait([future], 0.1)
+                    libraries[source] = future.result()
                     if progress:
                         progress(done, len(missing))
             finally:  # after Ctrl-C or a failure, no compiler is waited for
