@@ -20,7 +20,7 @@ _TILES = [Tile(*sides) for sides in ((128, 128), (128, 64), (64, 128), (64, 64),
 _BUSY_AREA = 128 * 128  # sums in progress that keep one multiprocessor's arithmetic busy
 _FETCH_COST = 16  # multiply-adds that take as long as fetching one factor
 _LEAST_SHARE = 4 * gpu.STAGE  # terms in a part, beside which storing its sums costs little
-_MANY_ROWS, _MANY_PRODUCTS = 1024, 2**28
+_MANY_ROWS, _MANY_PRODUCTS = 1024, 2**28  # beside which a pass over the weights, and its launch, cost little
 _FEW_ROWS = 2  # up to here a product only waits on its weights, and a reduction reads them as fast
 
 
