@@ -26,10 +26,6 @@ class Tile:
     rows: int
     vectors: int
 
-    def halves(self, outputs: int, lanes: int) -> bool:
-        """Whether the outputs leave half of its last vector empty, so that two rows can share one."""
-        return self.rows % 2 == 0 and self.vectors > 1 and 0 < outputs - (self.vectors - 1) * lanes <= lanes // 2
-
     def __str__(self) -> str:
         return f"{self.rows}x{self.vectors}"
 
@@ -54,7 +50,8 @@ class Gemm(Sliding):
 
     Weights: (groups, panels, window positions * channels, panel width). If it is `sparse`, a tile skips each term that
     is zero in all its rows. If it is `planar`, the input is row-major, and the weights have channels before positions.
-    With `pairs`, each element of both operands holds two bfloat16s.
+    With `pairs`, each element of both operands holds two bfloat16s. If it is `folded`, each output has two lanes of its
+    one panel, for the even and the odd terms, so that few outputs still fill the vectors.
     """
 
     groups: int
@@ -63,6 +60,7 @@ class Gemm(Sliding):
     sparse: bool = False
     planar: bool = False
     pairs: bool = False
+    folded: bool = False
 
     @property
     def is_pointwise(self) -> bool:

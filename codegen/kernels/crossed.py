@@ -22,7 +22,7 @@ def crossed(writer: Writer) -> Launch:
     tiles, panels = ceil_div(rows, tile.rows), hint(ceil_div(op.outputs, width))
     pitch = round_up(channels, LINE_FLOATS) + 3 * LINE_FLOATS  # whole vectors are moved, so the last ones overhang
     packed_floats, panel_floats = (
-        3 * (LINE_FLOATS + lines * hint(round_up(steps, LINE_FLOATS))),
+        3 * (LINE_FLOATS + lines * hint(round_up(steps + 1, LINE_FLOATS))),
         (3 * steps + 3) * width,
     )
     most_tiles = max(1, target.l2_bytes // 4 // (4 * packed_floats))
@@ -50,6 +50,8 @@ def crossed(writer: Writer) -> Launch:
         "output": sink.function(arguments, [*axes, 1]),
         "digits": [(f"i{i}", arguments.size(f"n{i}", extent)) for i, (extent, _) in enumerate(runs)],
         "sparse": op.sparse,
+        # With registers for a second step's weights, the wait for them is hidden.
+        "reads_ahead": (tile.rows + 6 + op.sparse) * tile.vectors + 4 <= target.registers,
         "whole_inputs": channels % target.lanes == 0,
         "prefetches": prefetches,
         **tile_outputs(writer, tile, op.outputs),

@@ -12,13 +12,13 @@ _MARKED = 64  # terms whose marks share a word
 _SHORT_RUN = 32  # terms that are written out in full rather than looped over
 
 
-def tile_outputs(writer: Writer, tile: tuned.Tile, outputs: int) -> dict[str, bool]:
-    """What the templates' `output_tile` macro asks."""
+def tile_outputs(writer: Writer, tile: tuned.Tile, outputs: int, is_known: bool = False) -> dict[str, bool]:
+    """What the templates' `output_tile` macro asks. The count of outputs `is_known` if the source has it."""
     lanes = writer.target.lanes
     return {
         "ragged": outputs % (tile.vectors * lanes) != 0,
         "whole_vectors": outputs % lanes == 0,
-        "in_registers": outputs % lanes == 0 and not writer.output.has_long_functions,
+        "in_registers": (is_known or outputs % lanes == 0) and not writer.output.has_long_functions,
     }
 
 
@@ -26,7 +26,8 @@ def gemm(writer: Writer) -> Launch:
     op, x, arguments, target = writer.anchor.op, writer.anchor.inputs[0], writer.arguments, writer.target
     assert isinstance(op, tuned.Gemm)
     shape, sink, tile = writer.kernel.shape, writer.output, op.tile
-    channels, outputs, width = hint(x.shape[1]) // op.groups, op.outputs // op.groups, tile.vectors * target.lanes
+    channels, outputs = hint(x.shape[1]) // op.groups, op.outputs // op.groups
+    width = tile.vectors * target.lanes // (1 + op.folded)
     depth = channels * hint(product(window.size for window in op.windows))
     pixel_axes = axis_order(x.rank, channels_last=True)[:-1]
     rows = product(shape[axis] for axis in pixel_axes)
@@ -60,7 +61,8 @@ def gemm(writer: Writer) -> Launch:
     by_panels = tuned.splits_weights(depth * op.outputs, hint(x.count))
     tasks = writer.share_product(tiles, most_tiles, hint(panels) * op.groups, cycles, by_panels, repeats_work=packs)
     # Small weights stay cached whatever the order, so each tile takes all panels and writes its rows whole.
-    sweep = 1 if weight_bytes <= target.l2_bytes // 4 else minimum(most_tiles, tiles)
+    is_small = weight_bytes <= target.l2_bytes // 4
+    sweep = 1 if is_small and panels * op.groups != 1 else minimum(most_tiles, tiles)
     writer.weights()
     arguments.add(rows=rows, channels=channels, outputs=outputs, panels=panels, panel_floats=depth * width, sweep=sweep)
     words = depth // run * ceil_div(run, _MARKED)
@@ -72,7 +74,7 @@ def gemm(writer: Writer) -> Launch:
     unrolled = 0 if op.sparse else run if run <= _SHORT_RUN and run % DEPTH_STEP else run % DEPTH_STEP
     arguments.add(run=run - unrolled)
     prefetches = 0
-    if weight_bytes > target.l2_bytes // 4:
+    if not is_small:
         uses = minimum(sweep, ceil_div(tiles, arguments.sizes["blocks"]))
         prefetches = writer.prefetches(tile, uses, 2 if op.sparse else DEPTH_STEP)
     if op.sparse:
@@ -90,16 +92,16 @@ def gemm(writer: Writer) -> Launch:
         ],
         "sparse": op.sparse,
         "pairs": op.pairs,
-        "halved": not op.pairs and tile.halves(outputs, target.lanes),
+        "folded": op.folded and outputs,
         "looped": run > unrolled,
         "unrolled": unrolled,
         "flat": len(flat) <= 1,
-        **tile_outputs(writer, tile, outputs),
+        **tile_outputs(writer, tile, outputs, is_known=op.folded),
         "prefetches": prefetches,
     }
     return Launch(
         "gemm",
-        f"{'sparse ' * op.sparse}{'bf16 ' * op.pairs}{'direct' if op.windows else 'matmul'} {tile}",
+        f"{'sparse ' * op.sparse}{'bf16 ' * op.pairs}{'folded ' * op.folded}{'direct' if op.windows else 'matmul'} {tile}",
         tasks,
         variables,
     )

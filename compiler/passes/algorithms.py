@@ -180,14 +180,17 @@ class _Chooser:
             return regrouping.summed(self.product(x, regrouping.split_filters(filters, count), windows, count), count)
         choice = self.direct(conv)
         # The few planes of a picture are cheaper to read where they lie than to interleave.
-        has_planes = groups == 1 and 1 < channels < _FEW_PLANES and not choice.pairs and _is_given(x)
+        has_planes = groups == 1 and 1 < channels < _FEW_PLANES and not (choice.pairs or choice.folded) and _is_given(x)
         if planar := has_planes and bool(windows) and windows[-1].size > 1 and windows[-1].dilation == 1:
             filters = build.as_matrix(filters, 1)
         if choice.pairs:
             x, filters = packing.paired(x, 1), packing.paired(filters, 1)
         x, windows = build.pad_for(x, windows)
-        op = tuned.Gemm(windows, outputs, groups, choice.tile, sparse=choice.sparse, planar=planar, pairs=choice.pairs)
-        return op(x, packing.panels(filters, groups, choice.tile.vectors * self.target.lanes))
+        kinds = {"sparse": choice.sparse, "planar": planar, "pairs": choice.pairs, "folded": choice.folded}
+        weights = packing.panels(
+            packing.folded(filters) if choice.folded else filters, groups, choice.tile.vectors * self.target.lanes
+        )
+        return tuned.Gemm(windows, outputs, groups, choice.tile, **kinds)(x, weights)
 
     def crossed(self, conv: Value) -> Value | None:
         op, (x, filters) = conv.op, conv.inputs
@@ -221,16 +224,19 @@ class _Chooser:
         return tuned.Gemv(outputs, pairs)(x, packing.paired_lines(weights) if pairs else weights)
 
     def direct(self, conv: Value) -> costs.Choice:
-        """Plain, skipping zeros or in pairs of bfloat16s, whichever is cheapest."""
+        """Plain, folded, skipping zeros or in pairs of bfloat16s, whichever is cheapest."""
         op, (x, filters) = conv.op, conv.inputs
         assert isinstance(op, ops.Conv)
         outputs, channels, *taps = hints(filters.shape)
         pixels, depth = math.prod(expected_shape(conv)) // outputs, channels * math.prod(taps)
         choice = costs.direct(self.target, pixels, depth, outputs, op.groups, False)
+        is_even = channels % 2 == 0 and x.shape[1] // op.groups == filters.shape[1]
+        if is_even and (folded := costs.folded(self.target, pixels, depth, outputs, op.groups)):
+            choice = folded if folded.cycles < choice.cycles else choice
         if (self.force or (channels >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x):
             sparse = costs.direct(self.target, pixels, depth, outputs, op.groups, True)
             choice = sparse if self.force or sparse.cycles < choice.cycles else choice
-        if self.target.multiplies_pairs and op.groups == 1 and x.shape[1] == filters.shape[1] and channels % 2 == 0:
+        if self.target.multiplies_pairs and op.groups == 1 and is_even:
             paired = costs.in_pairs(self.target, pixels, depth, outputs, math.prod(expected_shape(x)))
             return paired if self.force or paired.cycles < choice.cycles else choice
         return choice

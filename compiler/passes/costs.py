@@ -22,6 +22,7 @@ _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
 _TRANSFORM_CYCLES = 4  # per Winograd point and vector, on the way in or out
 _SCALING_CYCLES = 4  # per vector of the inputs of a crossed product, and as much again to drop its zeros
 _SCALING_OVERHEAD = 450  # per tile of them
+_FOLDING_CYCLES = 0.5  # per vector of sums
 _ROUNDING_CYCLES = 3  # per vector
 COPY_CYCLES = 1.5  # per element, for a copy that reorders them
 MOST_POINTS = 8  # per axis: beyond this, Winograd's rounding error passes 1e-5 of the largest output
@@ -34,6 +35,7 @@ class Choice:
     block: tuple[int, ...] = ()  # Winograd's outputs per block; none for the direct algorithm
     sparse: bool = False
     pairs: bool = False
+    folded: bool = False
 
 
 def _tiles(target: Target) -> Iterator[Tile]:
@@ -63,14 +65,13 @@ def _product(
     count: int,
     cached: bool = False,
     sparse: bool = False,
-    halves: bool = False,
+    one_panel: bool = False,
 ) -> Choice:
     """The best tile for `count` matrix products, each with weights of its own."""
 
     def cycles(tile: Tile) -> float:
         width = tile.vectors * target.lanes
         arithmetic, loads = tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 2
-        arithmetic -= tile.rows / 4 * (halves and tile.halves(columns, target.lanes))
         streaming = tile.vectors / _CACHE_VECTORS_PER_CYCLE
         # No bound is ever quite hidden behind another.
         step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16 + _SEARCH_CYCLES * sparse
@@ -83,12 +84,22 @@ def _product(
         )
         return compute if cached else _with_fetching(compute, panels, depth * width)
 
-    return min((Choice(cycles(tile), tile, sparse=sparse) for tile in _tiles(target)), key=lambda choice: choice.cycles)
+    tiles = (tile for tile in _tiles(target) if not one_panel or tile.vectors == math.ceil(columns / target.lanes))
+    return min((Choice(cycles(tile), tile, sparse=sparse) for tile in tiles), key=lambda choice: choice.cycles)
 
 
 def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool) -> Choice:
-    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse, halves=True)
+    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse)
     return replace(product, cycles=product.cycles + sparse * groups * pixels * depth / target.lanes * _MARKING_CYCLES)
+
+
+def folded(target: Target, pixels: int, depth: int, outputs: int, groups: int) -> Choice | None:
+    """The direct algorithm with two terms in each vector, if all of a group's outputs then fit in one tile."""
+    vectors = math.ceil(2 * outputs / groups / target.lanes)
+    if all(tile.vectors != vectors for tile in _tiles(target)):
+        return None
+    product = _product(target, pixels, depth // 2, 2 * outputs // groups, groups, one_panel=True)
+    return Choice(product.cycles + groups * pixels * vectors * _FOLDING_CYCLES, product.tile, folded=True)
 
 
 def in_pairs(target: Target, pixels: int, depth: int, outputs: int, inputs: int) -> Choice:

@@ -23,6 +23,13 @@ def panels(filters: Value, groups: int, width: int) -> Value:
     return transpose(cut, (0, 1, *range(4, cut.rank), 3, 2))
 
 
+def folded(filters: Value) -> Value:
+    """Each output as two, one for the even channels and one for the odd."""
+    outputs, channels, *taps = filters.shape
+    halves = build.move_axis(reshape(filters, (outputs, channels // 2, 2, *taps)), 2, 1)
+    return reshape(halves, (2 * outputs, channels // 2, *taps))
+
+
 def winograd_panels(filters: Value, groups: int, width: int, block: tuple[int, ...]) -> Value:
     """The panels of G g G^T for every filter g."""
     packed = Copy()(panels(padded(filters, 1, DEPTH_STEP), groups, width))
