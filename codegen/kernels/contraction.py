@@ -4,7 +4,7 @@ from typing import Any
 
 from demitasse.codegen.cook_toom import arithmetic, transforms
 from demitasse.codegen.hooks import Hook
-from demitasse.codegen.kernels.writer import Launch, Writer
+from demitasse.codegen.kernels.writer import Launch, Writer, grid
 from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
 from demitasse.ir.layout import coalesce
@@ -36,7 +36,12 @@ def _operand(writer: Writer, hook: Hook, depth_axes: int) -> dict[str, Any]:
 
 
 def _share(
-    writer: Writer, op: tuned.Contraction | tuned.WinogradFilters, groups: Size, sizes: Shape, most: tuple[int, int]
+    writer: Writer,
+    op: tuned.Contraction | tuned.WinogradFilters,
+    groups: Size,
+    sizes: Shape,
+    most: tuple[int, int],
+    points: int = 1,
 ) -> tuple[Size, Size]:
     """Cut (depth, rows, columns) into tasks of at `most` so many rows and columns, as the `share_slices` macro reads.
 
@@ -45,14 +50,14 @@ def _share(
     (depth, rows, columns), tile, lanes = sizes, op.tile, writer.target.lanes
     tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.vectors * lanes)
     most_tiles, most_panels = max(most[0] // tile.rows, 1), max(most[1] // (tile.vectors * lanes), 1)
-    busy = minimum(writer.tasks_worth(groups * product(sizes) // (2 * lanes)), writer.threads)
+    busy = minimum(writer.tasks_worth(points * groups * product(sizes) // (2 * lanes)), writer.threads)
     share = ceil_div(busy, op.parts * groups)
     down, across = ceil_div(tiles, most_tiles), ceil_div(panels, most_panels)
     if hint(down) * hint(across) < 8 * hint(share):  # few enough that an odd one out would show
         if hint(rows) > hint(columns):
-            down = minimum(tiles, round_up(down, share))
+            down, across = grid(share, (down, tiles), (across, panels))
         else:
-            across = minimum(panels, round_up(across, share))
+            across, down = grid(share, (across, panels), (down, tiles))
     held = minimum(most_tiles, tiles) * tile.rows
     # Odd numbers of lines, so that successive rows fall in different cache sets, with room for a vector's overrun.
     row_pitch, column_pitch = (
@@ -97,7 +102,7 @@ def winograd_filters(writer: Writer) -> Launch:
     spans = [len(matrix.input) for matrix in matrices]
     down, across = map(ceil_div, g.shape[2:], op.block)
     sizes = (x.shape[0] * down * across, x.shape[1] // op.groups, g.shape[1] // op.groups)
-    tasks, floats = _share(writer, op, op.groups, sizes, (tuned.FILTER_CHANNELS,) * 2)
+    tasks, floats = _share(writer, op, op.groups, sizes, (tuned.FILTER_CHANNELS,) * 2, spans[0] * spans[1])
     point_floats = round_up(floats, 2 * LINE_FLOATS) + LINE_FLOATS
     arguments.scratch(spans[0] * spans[1] * point_floats)
     arguments.add(batch=x.shape[0], blocks_down=down, blocks_across=across, height=g.shape[2], width=g.shape[3])

@@ -99,9 +99,5 @@ def gemm(writer: Writer) -> Launch:
         **tile_outputs(writer, tile, outputs, is_known=op.folded),
         "prefetches": prefetches,
     }
-    return Launch(
-        "gemm",
-        f"{'sparse ' * op.sparse}{'bf16 ' * op.pairs}{'folded ' * op.folded}{'direct' if op.windows else 'matmul'} {tile}",
-        tasks,
-        variables,
-    )
+    kinds = [kind for kind, holds in {"sparse": op.sparse, "bf16": op.pairs, "folded": op.folded}.items() if holds]
+    return Launch("gemm", " ".join([*kinds, "direct" if op.windows else "matmul", str(tile)]), tasks, variables)

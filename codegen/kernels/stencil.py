@@ -39,9 +39,14 @@ def stencil(writer: Writer) -> Launch:
         writer.weights()
         arguments.written_strides += (op.outputs,)  # a run has more addresses than there are registers
     arguments.add(batch=batch, channels=channels, height=height, width=width, in_height=x.shape[2], in_width=x.shape[3])
+    overhanging = None  # where runs fill each row, only these columns can miss the input, and all runs share their code
+    if unrolled and isinstance(width, int) and isinstance(x.shape[3], int) and width % pixels == 0:
+        last_left = (width - pixels) * horizontal.stride - horizontal.before
+        overhanging = [column for column in columns(pixels) if not horizontal.before <= column < x.shape[3] - last_left]
     variables = {
         "input": writer.input.function(arguments, [0, 2, 3, 1]),
         "output": writer.output.function(arguments, [0, 2, 3, 1]),
+        "overhanging": overhanging,
         "function": op.function,
         "vertical": vertical,
         "horizontal": horizontal,

@@ -17,6 +17,16 @@ _CACHED_IMAGES = 8  # times the second-level cache
 _TASKS_PER_THREAD = 4  # so that a thread that falls behind can be relieved
 
 
+def grid(threads: Size, first: tuple[Size, Size], second: tuple[Size, Size]) -> tuple[Size, Size]:
+    """Counts of pieces along two axes, each given as (least, most), that the threads share evenly.
+
+    The second axis is cut further only where the first has too few pieces for them.
+    """
+    layers = maximum(ceil_div(threads, maximum(first[1], 1)), 1)
+    along = minimum(first[1], round_up(first[0], maximum(threads // layers, 1)))
+    return along, minimum(second[1], round_up(second[0], layers))
+
+
 @dataclass(frozen=True)
 class Launch:
     template: str
@@ -90,11 +100,11 @@ class Writer:
         busy = minimum(wanted, self.threads)
         blocks = ceil_div(tiles, most_tiles)
         if by_panels:
-            parts = minimum(panels, busy if repeats_work else wanted)
-            blocks = minimum(tiles, maximum(blocks, ceil_div(busy, parts)))
+            parts = 1 if repeats_work else minimum(wanted, maximum(panels // busy * busy, 1))
+            parts, blocks = grid(busy, (parts, panels), (blocks, tiles))
         else:
             blocks = minimum(tiles, round_up(maximum(blocks, wanted), busy))
-            parts = minimum(panels, ceil_div(busy, blocks))
+            parts = minimum(panels, maximum(busy // maximum(blocks, 1), 1))
         self.arguments.add(tiles=tiles, blocks=blocks, all_panels=panels, parts=parts)
         return blocks * parts
 

@@ -66,8 +66,9 @@ def _product(
     cached: bool = False,
     sparse: bool = False,
     one_panel: bool = False,
+    sharers: float = 1,
 ) -> Choice:
-    """The best tile for `count` matrix products, each with weights of its own."""
+    """The best tile for `count` matrix products, each with weights of its own and cut up among `sharers` threads."""
 
     def cycles(tile: Tile) -> float:
         width = tile.vectors * target.lanes
@@ -82,14 +83,15 @@ def _product(
             * panels
             * (depth * step * (_live_share(tile.rows) if sparse else 1) + _TILE_OVERHEAD + 2 * arithmetic)
         )
-        return compute if cached else _with_fetching(compute, panels, depth * width)
+        idle = max(sharers * count / (math.ceil(rows / tile.rows) * panels), 1)
+        return idle * (compute if cached else _with_fetching(compute, panels, depth * width))
 
     tiles = (tile for tile in _tiles(target) if not one_panel or tile.vectors == math.ceil(columns / target.lanes))
     return min((Choice(cycles(tile), tile, sparse=sparse) for tile in tiles), key=lambda choice: choice.cycles)
 
 
-def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool) -> Choice:
-    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse)
+def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool, threads: int) -> Choice:
+    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse, sharers=threads / groups)
     return replace(product, cycles=product.cycles + sparse * groups * pixels * depth / target.lanes * _MARKING_CYCLES)
 
 
@@ -147,15 +149,24 @@ def _blocks(
 
 
 def winograd(
-    target: Target, result: tuple[int, ...], sizes: tuple[int, ...], channels: int, groups: int, multiple: int
+    target: Target,
+    result: tuple[int, ...],
+    sizes: tuple[int, ...],
+    channels: int,
+    groups: int,
+    multiple: int,
+    threads: int,
 ) -> Choice | None:
     """The best block, in multiples of `multiple`, for filters of these `sizes` over `channels` per group."""
     depth, outputs = math.ceil(channels / DEPTH_STEP) * DEPTH_STEP, result[1] // groups
-    vectors = groups * (math.ceil(channels / target.lanes) + math.ceil(outputs / target.lanes))
+    vectors_in, vectors_out = (groups * math.ceil(side / target.lanes) for side in (channels, outputs))
     choices = []
     for block, points, blocks in _blocks(result, sizes, multiple):
-        products = _product(target, blocks, depth, outputs, groups * points)
-        choices.append(Choice(products.cycles + blocks * points * vectors * _TRANSFORM_CYCLES, products.tile, block))
+        products = _product(target, blocks, depth, outputs, groups * points, sharers=threads / groups)
+        # Threads that share a tile of blocks each transform its inputs.
+        repeats = max(threads / groups / math.ceil(blocks / products.tile.rows), 1)
+        transforms = blocks * points * (repeats * vectors_in + vectors_out) * _TRANSFORM_CYCLES
+        choices.append(Choice(products.cycles + transforms, products.tile, block))
     return min(choices, key=lambda choice: choice.cycles, default=None)
 
 

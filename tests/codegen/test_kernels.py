@@ -175,12 +175,13 @@ def test_bfloat16_rounds_only_the_factors(folder, target, algorithm, shape, text
     assert np.isnan(net(x)["y"]).any()
 
 
-def test_two_pixels_share_a_half_empty_vector(folder, target):
-    outputs = 3 * (choose_options(target).target.lanes // 2) - 1
-    files = model(folder, inputs(x=(1, 41, 9, 11)) + conv("x", "y", outputs))
+@pytest.mark.parametrize("halves", [1, 2, 3])
+def test_two_terms_share_a_vector_when_outputs_are_few(folder, target, halves):
+    outputs = halves * (choose_options(target).target.lanes // 2) - halves // 3
+    files = model(folder, inputs(x=(1, 42, 9, 11)) + conv("x", "y", outputs))
     net = files.compile(target=target)
-    assert any("upper_half" in source for source in net.plan.sources)
-    files.check(net, x=normal(1, 41, 9, 11))
+    assert halves == 2 or any(step.algorithm.startswith("folded") for step in net.plan.main.steps)
+    files.check(net, x=normal(1, 42, 9, 11))
 
 
 def test_an_image_too_large_for_the_cache(folder):
