@@ -18,6 +18,7 @@ from demitasse.compiler.passes.fold import fold_constants
 from demitasse.compiler.passes.fusion import fuse
 from demitasse.compiler.passes.gpu_algorithms import choose_gpu_algorithms
 from demitasse.compiler.passes.layout import insert_copies
+from demitasse.compiler.passes.pieces import hoist_running_sums, in_pieces
 from demitasse.compiler.passes.pooling import hoist_pooling, pair_maxima
 from demitasse.compiler.passes.recompute import recompute
 from demitasse.compiler.passes.reductions import factor_sums, split_reductions
@@ -41,7 +42,9 @@ def optimize(graph: Graph, options: Options, has_gradients: bool = False) -> Gra
     if options.target.is_gpu:
         graph = choose_gpu_algorithms(graph, options.target, options.tuning)
     else:
-        graph = choose_algorithms(graph, options.target, options.threads, options.tuning)
+        if options.tuning != "off":
+            graph = in_pieces(graph, options.threads * options.target.l2_bytes, options.tuning == "force")
+        graph = hoist_running_sums(choose_algorithms(graph, options.target, options.threads, options.tuning))
         if has_gradients and options.tuning != "off":
             graph = pair_sums(pair_maxima(graph), options.threads, options.tuning == "force")
     graph = simplify(split_reductions(graph))

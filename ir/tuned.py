@@ -6,7 +6,7 @@ Their first input is read with channels innermost. Weights, their second, are de
 from dataclasses import KW_ONLY, dataclass
 
 from demitasse.ir.ops import Window, window_places
-from demitasse.ir.value import Op
+from demitasse.ir.value import Map, Op
 from demitasse.support.sizes import Shape, Size, product
 
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
@@ -231,3 +231,10 @@ class Copy(Op):
     """Its input in memory of its own."""
 
     channels_last: bool = False
+
+
+@dataclass(frozen=True)
+class RunningSum(Map):
+    """An addition that is stored at once, so that its terms need not wait in memory for those still to come."""
+
+    function: str = "add"

@@ -16,6 +16,7 @@ from demitasse.support.sizes import Expr, hint, hints, product, round_up
 
 _FEW_ROWS = 4  # up to here a product waits on its weights, so skipping some is what counts
 _DEEP = 512  # terms for each thread, beside which adding up the threads' sums costs little
+_LEAST_BLOCKS = 16  # of Winograd's, likewise
 _MOST_SUMS = 4096
 _BYTES_PER_TERM = 1024  # of cache: for one panel, the next, and the inputs
 _MOST_PARTS = 12
@@ -38,9 +39,13 @@ def _suits_winograd(windows: tuple[ops.Window, ...]) -> bool:
 
 def _is_given(x: Value) -> bool:
     """Whether it is a row-major array from outside, perhaps padded, scaled or shifted."""
-    while isinstance(x.op, ops.Concat | Map):
-        x = x.inputs[0] if isinstance(x.op, Map) else max(x.inputs, key=lambda part: hint(part.count))
+    while isinstance(x.op, ops.Concat | ops.Slice | Map):
+        x = max(x.inputs, key=lambda part: hint(part.count)) if isinstance(x.op, ops.Concat) else x.inputs[0]
     return isinstance(x.op, ops.Source)
+
+
+def _is_source(x: Value) -> bool:
+    return isinstance((x.inputs[0] if isinstance(x.op, ops.Slice) else x).op, ops.Source)
 
 
 def _added(sums: Value, parts: int) -> Value:
@@ -111,7 +116,7 @@ class _Chooser:
         return self.product(a, filters, (), 1)
 
     def conv_filters(self, x: Value, g: Value, op: ops.ConvFilters) -> Value:
-        x, g = (tuned.Copy(channels_last=True)(y) if isinstance(y.op, ops.Source) and y.rank > 2 else y for y in (x, g))
+        x, g = (tuned.Copy(channels_last=True)(y) if _is_source(y) and y.rank > 2 else y for y in (x, g))
         outputs, channels, *taps = shape = op.result(x.shape, g.shape)
         if op.groups == x.shape[1] == g.shape[1]:
             if x.rank != 4 or op.windows[1].size > _WIDEST_DEPTHWISE:
@@ -134,7 +139,10 @@ class _Chooser:
         direct = costs.contraction(self.target, each, pixels, channels * math.prod(taps), op.groups)
         if not choice or not (self.force or choice.cycles < direct.cycles):
             return None
-        parts = self.parts(pixels // math.prod(choice.block))
+        blocks = pixels // math.prod(choice.block)
+        pieces = op.groups * math.prod(math.ceil(side / tuned.FILTER_CHANNELS) for side in (channels, each))
+        # Cutting the channels any finer would repeat the transforms.
+        parts = max(self.parts(blocks), min(self.threads // pieces, blocks // _LEAST_BLOCKS))
         sums = _added(tuned.WinogradFilters(op.windows, op.groups, choice.tile, choice.block, parts)(x, g), parts)
         by_group = build.transpose(build.reshape(sums, (op.groups, channels * math.prod(taps), each)), (0, 2, 1))
         return build.reshape(by_group, (outputs, channels, *taps))
@@ -229,12 +237,12 @@ class _Chooser:
         assert isinstance(op, ops.Conv)
         outputs, channels, *taps = hints(filters.shape)
         pixels, depth = math.prod(expected_shape(conv)) // outputs, channels * math.prod(taps)
-        choice = costs.direct(self.target, pixels, depth, outputs, op.groups, False)
+        choice = costs.direct(self.target, pixels, depth, outputs, op.groups, False, self.threads)
         is_even = channels % 2 == 0 and x.shape[1] // op.groups == filters.shape[1]
         if is_even and (folded := costs.folded(self.target, pixels, depth, outputs, op.groups)):
             choice = folded if folded.cycles < choice.cycles else choice
         if (self.force or (channels >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x):
-            sparse = costs.direct(self.target, pixels, depth, outputs, op.groups, True)
+            sparse = costs.direct(self.target, pixels, depth, outputs, op.groups, True, self.threads)
             choice = sparse if self.force or sparse.cycles < choice.cycles else choice
         if self.target.multiplies_pairs and op.groups == 1 and is_even:
             paired = costs.in_pairs(self.target, pixels, depth, outputs, math.prod(expected_shape(x)))
@@ -247,7 +255,9 @@ class _Chooser:
         outputs, channels, *sizes = hints(filters.shape)
         if not _suits_winograd(op.windows) or op.groups == outputs > 1:
             return None
-        choice = costs.winograd(self.target, expected_shape(conv), tuple(sizes), channels, op.groups, pool)
+        choice = costs.winograd(
+            self.target, expected_shape(conv), tuple(sizes), channels, op.groups, pool, self.threads
+        )
         if not choice or not (self.force or choice.cycles < (to_beat or self.direct(conv).cycles)):
             return None
         weights = packing.winograd_panels(filters, op.groups, choice.tile.vectors * self.target.lanes, choice.block)

@@ -45,7 +45,7 @@ def _regions(graph: Graph, layouts: dict[Value, Layout]) -> dict[Value, list[Val
         users = graph.users(value)
         # An Assign stays apart, because it must wait for other readers of its target.
         joined = {roots.get(user) if _reads_elementwise(user, value) else None for user in users}
-        root = joined.pop() if len(joined) == 1 else None
+        root = joined.pop() if len(joined) == 1 and not isinstance(value.op, tuned.RunningSum) else None
         if not root or isinstance(root.op, ops.Assign) or len(regions[root]) >= _MOST_FUSED:
             root = value
         roots[value] = root
