@@ -11,6 +11,10 @@ from demitasse.support.packages import format_library
 FAILURES = (AttributeError, KeyError, MemoryError, OSError, OverflowError, RuntimeError, TypeError, ValueError)
 
 
+def is_hdf5(file: "io.BufferedReader[Any]") -> bool:
+    return file.peek(4).startswith(b"\x89HDF")
+
+
 class _Forgiving(io.RawIOBase):
     """HDF5 cannot recover from a failed write, and may crash. So it hears of none, and the later ones are dropped."""
 

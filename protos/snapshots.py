@@ -1,6 +1,5 @@
 """Reading and writing .solverstate files, binary and HDF5."""
 
-import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,11 +9,11 @@ from typing import BinaryIO
 import numpy as np
 
 from demitasse.protos import wire
-from demitasse.protos.hdf5 import FAILURES, writing_hdf5
+from demitasse.protos.hdf5 import FAILURES, is_hdf5, writing_hdf5
 from demitasse.protos.schema import message_class
 from demitasse.protos.weights import Array, StoredBlob, decode, packed_blob, stored_blob
 from demitasse.support.errors import Error
-from demitasse.support.files import StrPath, read_bytes, replacing
+from demitasse.support.files import StrPath, reading, replacing
 from demitasse.support.packages import format_library
 
 
@@ -58,20 +57,20 @@ def _write_hdf5(file: BinaryIO, state: SolverState) -> None:
 
 
 def read_solver_state(path: StrPath) -> SolverState:
-    data = read_bytes(path)
-    if data.startswith(b"\x89HDF"):
-        return _read_hdf5(data, path)
-    state = decode(data, "weights.SolverState", path)
+    with reading(path) as file:
+        if is_hdf5(file):
+            return _read_hdf5(file, path)
+        state = decode(file.read(), "weights.SolverState", path)
     if not state.HasField("iter"):
         raise Error(f"{path}: this is not a .solverstate; to start from a .caffemodel, give it as the weights")
     history = [stored_blob(blob, str(path)) for blob in state.history]
     return SolverState(state.iter, os.fsdecode(state.learned_net), state.current_step, history, state.resume)
 
 
-def _read_hdf5(data: bytes, path: StrPath) -> SolverState:
+def _read_hdf5(file: BinaryIO, path: StrPath) -> SolverState:
     h5py = format_library("h5py")
     try:
-        with h5py.File(io.BytesIO(data)) as root:
+        with h5py.File(file) as root:
             history: list[Array] = [np.asarray(root[f"history/{i}"], np.float32) for i in range(len(root["history"]))]
             return SolverState(
                 np.asarray(root["iter"]).item(),

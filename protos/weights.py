@@ -1,22 +1,21 @@
 """Reading and writing weight files: .caffemodel, binary or HDF5, and single blobs."""
 
-import io
 import json
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from demitasse.protos import wire
-from demitasse.protos.hdf5 import FAILURES, writing_hdf5
+from demitasse.protos.hdf5 import FAILURES, is_hdf5, writing_hdf5
 from demitasse.protos.schema import Message, message_class
 from demitasse.support.errors import Error, quoted
-from demitasse.support.files import StrPath, read_bytes, replacing
+from demitasse.support.files import StrPath, read_bytes, reading, replacing
 from demitasse.support.packages import format_library
 from demitasse.support.sizes import shape_text
 
@@ -46,10 +45,10 @@ StoredLayers: TypeAlias = list[tuple[str, dict[int, StoredBlob]]]  # HDF5 skips 
 
 def read_weights(path: StrPath) -> StoredLayers:
     """The name and blobs of each layer in the file."""
-    data = read_bytes(path)
-    if data.startswith(b"\x89HDF"):
-        return _read_hdf5(data, path)
-    net = decode(data, "weights.Net", path)
+    with reading(path) as file:
+        if is_hdf5(file):
+            return _read_hdf5(file, path)
+        net = decode(file.read(), "weights.Net", path)
     layers = [*net.layer, *(old.layer if old.HasField("layer") else old for old in net.layers)]
     if not layers:
         raise Error(f"{path}: it holds no layers; expected a .caffemodel")
@@ -92,7 +91,7 @@ def stored_blob(blob: Message, place: str) -> StoredBlob:
     raise Error(f"{place}: a blob of shape {shape_text(shape)} holds {values.size} values")
 
 
-def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
+def _read_hdf5(stored: BinaryIO, path: StrPath) -> StoredLayers:
     h5py = format_library("h5py")
     layers: StoredLayers = []
 
@@ -104,7 +103,7 @@ def _read_hdf5(data: bytes, path: StrPath) -> StoredLayers:
             layers.append((name, {i: StoredBlob(np.asarray(item, np.float32)) for i, item in arrays.items()}))
 
     try:
-        with h5py.File(io.BytesIO(data)) as file:
+        with h5py.File(stored) as file:
             file["data"].visititems(visit)
     except FAILURES as error:
         raise Error(f"{path}: it is cut short, damaged or not a file of HDF5 weights: {error}") from None

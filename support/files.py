@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from demitasse.support.errors import Error, quoted
 from demitasse.support.partials import partial_file, partial_folder
@@ -55,13 +55,13 @@ def is_input(path: StrPath) -> bool:
 
 
 @contextmanager
-def reading(path: StrPath) -> Iterator[BinaryIO]:
+def reading(path: StrPath) -> Iterator["io.BufferedReader[Any]"]:
     try:
         if not isinstance(path, InMemory):
             _refuse_impossible(path)
             if _inputs is not None and len(_inputs) < _MOST_INPUTS:
                 _inputs.add(_identity(path))
-        with io.BytesIO(path.data) if isinstance(path, InMemory) else open(path, "rb") as file:
+        with io.BufferedReader(io.BytesIO(path.data)) if isinstance(path, InMemory) else open(path, "rb") as file:
             yield file
     except OSError as error:
         raise Error(f"{path}: cannot read it: {error.strerror or error}") from None
