@@ -15,6 +15,11 @@ def is_hdf5(file: "io.BufferedReader[Any]") -> bool:
     return file.peek(4).startswith(b"\x89HDF")
 
 
+def reading_hdf5(file: BinaryIO) -> Any:
+    """An h5py.File, whose arrays are read straight from the file, unless that is a pipe."""
+    return format_library("h5py").File(file if file.seekable() else io.BytesIO(file.read()))
+
+
 class _Forgiving(io.RawIOBase):
     """HDF5 cannot recover from a failed write, and may crash. So it hears of none, and the later ones are dropped."""
 

@@ -9,12 +9,11 @@ from typing import BinaryIO
 import numpy as np
 
 from demitasse.protos import wire
-from demitasse.protos.hdf5 import FAILURES, is_hdf5, writing_hdf5
+from demitasse.protos.hdf5 import FAILURES, is_hdf5, reading_hdf5, writing_hdf5
 from demitasse.protos.schema import message_class
 from demitasse.protos.weights import Array, StoredBlob, decode, packed_blob, stored_blob
 from demitasse.support.errors import Error
 from demitasse.support.files import StrPath, reading, replacing
-from demitasse.support.packages import format_library
 
 
 @dataclass(frozen=True)
@@ -68,9 +67,8 @@ def read_solver_state(path: StrPath) -> SolverState:
 
 
 def _read_hdf5(file: BinaryIO, path: StrPath) -> SolverState:
-    h5py = format_library("h5py")
     try:
-        with h5py.File(file) as root:
+        with reading_hdf5(file) as root:
             history: list[Array] = [np.asarray(root[f"history/{i}"], np.float32) for i in range(len(root["history"]))]
             return SolverState(
                 np.asarray(root["iter"]).item(),

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from demitasse.protos import wire
-from demitasse.protos.hdf5 import FAILURES, is_hdf5, writing_hdf5
+from demitasse.protos.hdf5 import FAILURES, is_hdf5, reading_hdf5, writing_hdf5
 from demitasse.protos.schema import Message, message_class
 from demitasse.support.errors import Error, quoted
 from demitasse.support.files import StrPath, read_bytes, reading, replacing
@@ -103,7 +103,7 @@ def _read_hdf5(stored: BinaryIO, path: StrPath) -> StoredLayers:
             layers.append((name, {i: StoredBlob(np.asarray(item, np.float32)) for i, item in arrays.items()}))
 
     try:
-        with h5py.File(stored) as file:
+        with reading_hdf5(stored) as file:
             file["data"].visititems(visit)
     except FAILURES as error:
         raise Error(f"{path}: it is cut short, damaged or not a file of HDF5 weights: {error}") from None

@@ -16,7 +16,7 @@ from demitasse.support.sizes import Expr, hint, hints, product, round_up
 
 _FEW_ROWS = 4  # up to here a product waits on its weights, so skipping some is what counts
 _DEEP = 512  # terms for each thread, beside which adding up the threads' sums costs little
-_LEAST_BLOCKS = 16  # of Winograd's, likewise
+_LEAST_BLOCKS = 16  # for a thread's share of a Winograd gradient, beside which transforming it back costs little
 _MOST_SUMS = 4096
 _BYTES_PER_TERM = 1024  # of cache: for one panel, the next, and the inputs
 _MOST_PARTS = 12

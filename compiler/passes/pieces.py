@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from functools import reduce
+from itertools import pairwise
 
 from demitasse.compiler.passes.stages import WINDOWED, StageFinder, image_inputs, image_positions, sums_images
 from demitasse.ir import build, ops, tuned
 from demitasse.ir.graph import Graph, Origins, Rewriting, new_values
 from demitasse.ir.ops import replaced
 from demitasse.ir.value import Map, Value
-from demitasse.support.sizes import Size, hint
+from demitasse.support.sizes import Size, hint, minimum
 
 _MOST_COPIES = 256  # of windowed operations, as each takes time to compile
 _CACHES = 1.5  # a piece's largest value, over the threads' second-level caches: measured, and 4 is little worse
@@ -18,7 +19,9 @@ _LEAST_PIECES = 3
 class _Splitter:
     def __init__(self, graph: Graph, batch: Size, count: int, stages: list[list[Value]]) -> None:
         self.graph, self.batch, self.stages, size = graph, batch, stages, batch // count
-        self.spans = [(i * size, size if i < count - 1 else batch - i * size) for i in range(count)]
+        # The first pieces take one more image each, so that none grows as the batch shrinks, and nor does the arena.
+        inner = (i * size + minimum(i, batch - count * size) for i in range(1, count))
+        self.spans = [(start, end - start) for start, end in pairwise([0, *inner, batch])]
         self.members = {value for stage in stages for value in stage}
         self.origins: dict[Value, Origins] = {}
         self.wholes: dict[Value, Value] = {}

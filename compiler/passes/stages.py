@@ -21,7 +21,7 @@ def sums_images(value: Value) -> bool:
 
 
 def image_positions(value: Value, batch: Size) -> list[int]:
-    """The inputs whose every image gives that image of the value, or its term of a sum. None, if images are mixed."""
+    """The inputs whose every image gives that image of the value, or its term of a sum. Empty if images mix."""
     batched = [position for position, needed in enumerate(value.inputs) if needed.shape[:1] == (batch,)]
     if sums_images(value):
         return batched

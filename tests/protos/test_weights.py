@@ -1,6 +1,7 @@
 """Files are spelt out byte by byte here, so that the field numbers are checked too."""
 
 import gzip
+import subprocess
 
 import numpy as np
 import pytest
@@ -126,3 +127,10 @@ def test_written_hdf5(folder):
     write_hdf5_weights("net.h5", {"block/fc": [VALUES]})
     with h5py.File("net.h5") as file:
         assert_array_equal(file["data/block/fc/0"], VALUES)
+
+
+def test_hdf5_weights_come_through_a_pipe(folder):
+    write_hdf5_weights("weights.h5", {"fc": [np.arange(6, dtype=np.float32)]})
+    with subprocess.Popen(["cat", "weights.h5"], stdout=subprocess.PIPE) as cat:
+        [(name, blobs)] = read_weights(f"/dev/fd/{cat.stdout.fileno()}")
+    assert (name, blobs[0].values.tolist()) == ("fc", [0, 1, 2, 3, 4, 5])

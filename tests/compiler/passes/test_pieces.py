@@ -6,6 +6,7 @@ import demitasse
 from demitasse.compiler.passes.pieces import hoist_running_sums, in_pieces
 from demitasse.ir import build, ops, tuned
 from demitasse.ir.graph import Graph
+from demitasse.support.sizes import Bindings
 from helpers import (
     assert_leaves_alone,
     assert_rewrites,
@@ -37,13 +38,13 @@ def test_each_piece_goes_through_the_whole_stage():
         """
         %0 = input("x") : 5x2x6x6
         %1 = parameter("w") : 3x2x3x3
-        %2 = slice(%0, starts=[0,0,0,0], steps=[1,1,1,1]) : 2x2x6x6
-        %3 = conv(%2, %1, windows=[k3,k3]) : 2x3x4x4
-        %4 = pool(%3, function=max, windows=[k2s2,k2s2]) : 2x3x2x2
+        %2 = slice(%0, starts=[0,0,0,0], steps=[1,1,1,1]) : 3x2x6x6
+        %3 = conv(%2, %1, windows=[k3,k3]) : 3x3x4x4
+        %4 = pool(%3, function=max, windows=[k2s2,k2s2]) : 3x3x2x2
         %5 = reduce(%4, function=sum, axes=[0]) : 1x3x2x2
-        %6 = slice(%0, starts=[2,0,0,0], steps=[1,1,1,1]) : 3x2x6x6
-        %7 = conv(%6, %1, windows=[k3,k3]) : 3x3x4x4
-        %8 = pool(%7, function=max, windows=[k2s2,k2s2]) : 3x3x2x2
+        %6 = slice(%0, starts=[3,0,0,0], steps=[1,1,1,1]) : 2x2x6x6
+        %7 = conv(%6, %1, windows=[k3,k3]) : 2x3x4x4
+        %8 = pool(%7, function=max, windows=[k2s2,k2s2]) : 2x3x2x2
         %9 = reduce(%8, function=sum, axes=[0]) : 1x3x2x2
         %10 = add(%5, %9) : 1x3x2x2
         %11 = concat(%4, %8, axis=0) : 5x3x2x2
@@ -117,3 +118,7 @@ def test_a_plan_made_for_a_large_batch_is_smaller_and_takes_any_other(folder):
     assert net.memory.arena_bytes < 4 * 48 * 32 * 48 * 48 / 3
     for batch in (48, 1, 7, 50):
         files.check(net, x=normal(batch, 3, 50, 50))
+    program = net.plan.main
+    sizes = (Bindings(program.symbols_for({"x": (batch, 3, 50, 50)}, 1)) for batch in range(49))
+    arenas = [program.arena_layout(size)[1] for size in sizes]
+    assert arenas == sorted(arenas)
