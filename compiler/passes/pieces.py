@@ -104,10 +104,8 @@ def in_pieces(graph: Graph, cache_bytes: int, force: bool = False) -> Graph:
         return graph
     stages = StageFinder(graph, batch, count, 0 if force else _LEAST_PIECES * room, room // 4).stages()
     copies = sum(isinstance(value.op, WINDOWED) for stage in stages for value in stage)
-    if not copies or (most := min(count, _MOST_COPIES // copies)) < 2:
+    if not copies or (count := min(count, _MOST_COPIES // copies)) < 2:
         return graph
-    # Equal pieces get the same algorithms, and so share their packed weights.
-    count = min(range(most, most // 2, -1), key=lambda fewer: hint(batch) % fewer)
     return _Splitter(graph, batch, count, stages).split()
 
 
