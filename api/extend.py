@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from demitasse.compiler.data import SOURCE_TYPES, SourceType
 from demitasse.compiler.layers import LAYER_TYPES
@@ -59,19 +59,20 @@ __all__ = [
     "sigmoid", "source", "sqrt", "stop", "take_rows", "tanh", "total", "transpose", "where", "with_gradient_of",
 ]  # fmt: skip
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _BUILT_IN = frozenset(LAYER_TYPES)
 
 
-def layer(name: str, *, block: str | None = None, loss: bool = False) -> Callable[[_Function], _Function]:
+def layer[Function: Callable[..., Any]](
+    name: str, *, block: str | None = None, loss: bool = False
+) -> Callable[[Function], Function]:
     """Register `function(layer, *bottoms, **settings)`, which returns a top or a list of them, as a layer type.
 
     Its keyword-only arguments are the fields of `block`: by default `my_type_param` for the name "MyType".
     The first top of a `loss` has a loss weight of 1.
     """
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         settings = _settings_reader(name, block, function)
 
         def lower(layer: Layer, *bottoms: Value) -> Any:
@@ -90,10 +91,10 @@ def layer(name: str, *, block: str | None = None, loss: bool = False) -> Callabl
     return register
 
 
-def source(name: str, *, block: str | None = None) -> Callable[[_Function], _Function]:
+def source[Function: Callable[..., Any]](name: str, *, block: str | None = None) -> Callable[[Function], Function]:
     """Register `function(request, **settings)`, which returns an array for each top, as a type of data layer."""
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         settings = _settings_reader(name, block, function)
 
         def open_source(proto: Message, place: str, training: bool, seed: int) -> Source:

@@ -1,7 +1,7 @@
 """What each operation means, in plain float64 NumPy. Tests compare generated code with this; nets never run on it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ from demitasse.ir.graph import Graph
 from demitasse.ir.value import Map, Scalar, Value
 from demitasse.support.sizes import Bindings, Expr, hint
 
-Array: TypeAlias = NDArray[np.float64]
+type Array = NDArray[np.float64]
 
 
 def _scramble(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:

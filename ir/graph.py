@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from demitasse.ir.value import Value
 
 if TYPE_CHECKING:
     import networkx as nx
 
-Origins: TypeAlias = frozenset[int]  # positions of the layers that a value does the work of
+type Origins = frozenset[int]  # positions of the layers that a value does the work of
 
 
 def new_values(roots: Iterable[Value], known: Container[Value]) -> list[Value]:
@@ -134,4 +134,4 @@ class Rewriting:
         self._stands_for.setdefault(replacement, []).append(original)
 
 
-Rule: TypeAlias = Callable[[Value, Rewriting], Value | None]
+type Rule = Callable[[Value, Rewriting], Value | None]

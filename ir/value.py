@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from demitasse.support.sizes import Expr, Shape, Size, product, shape_text
 
@@ -74,7 +73,7 @@ class Value:
         return apply("greater", other, self)
 
 
-Operand: TypeAlias = Value | float | Expr
+type Operand = Value | float | Expr
 
 
 @dataclass(frozen=True)

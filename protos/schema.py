@@ -7,11 +7,11 @@ schema.desc is the two .proto files, compiled in this folder by
 
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-Message: TypeAlias = Any  # its classes are made at run time
+type Message = Any  # its classes are made at run time
 
 POOL = descriptor_pool.DescriptorPool()
 for _file in descriptor_pb2.FileDescriptorSet.FromString(Path(__file__).with_name("schema.desc").read_bytes()).file:

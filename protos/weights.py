@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -19,7 +19,7 @@ from demitasse.support.files import StrPath, read_bytes, reading, replacing
 from demitasse.support.packages import format_library
 from demitasse.support.sizes import shape_text
 
-Array: TypeAlias = NDArray[np.float32]
+type Array = NDArray[np.float32]
 
 _TRUE_NAME = "layer name"  # an attribute of an HDF5 group whose path cannot spell it, as with "/conv1" or ""
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
@@ -40,7 +40,7 @@ class StoredBlob:
         return self.values.shape == ((1,) * (4 - len(shape)) + shape if self.legacy else shape)
 
 
-StoredLayers: TypeAlias = list[tuple[str, dict[int, StoredBlob]]]  # HDF5 skips the blobs that a layer only borrows
+type StoredLayers = list[tuple[str, dict[int, StoredBlob]]]  # HDF5 skips the blobs that a layer only borrows
 
 
 def read_weights(path: StrPath) -> StoredLayers:

@@ -4,7 +4,7 @@ import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,6 @@ from demitasse.runtime.gpu import gpu_count
 from demitasse.runtime.memory import Memory
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error
-
-_T = TypeVar("_T")
 
 
 class Bucket(NamedTuple):
@@ -79,7 +77,7 @@ class Team:
             words[...] = 0
         self.add_up(words)
 
-    def gather(self, value: _T) -> list[_T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value. None returns until all have called."""
         if not self.is_connected:
             return [value]
@@ -92,7 +90,7 @@ class Team:
         self.add_up(words)
         return [pickle.loads(slot.tobytes()) for slot in slots]
 
-    def lead(self, function: Callable[[], _T]) -> _T | None:
+    def lead[T](self, function: Callable[[], T]) -> T | None:
         """Only the leader calls the function. Every rank gets its result, or its refusal."""
         result = refusal = None
         try:

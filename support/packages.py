@@ -7,19 +7,19 @@ from typing import Any
 
 from demitasse.support.errors import Error
 
-# These have no wheel for some Pythons and machines, and pyproject.toml leaves them out there.
-_FORMATS = {"h5py": ("HDF5", "libhdf5-dev"), "plyvel": ("LevelDB", "libleveldb-dev")}
+# These lack wheels, for some Pythons or for all, and installing demitasse builds nothing.
+_FORMATS = {
+    "h5py": ("HDF5", "use Python 3.14, or install HDF5's headers (libhdf5-dev) and `pip install h5py`"),
+    "plyvel": ("LevelDB", "install LevelDB's headers (libleveldb-dev) and `pip install plyvel`"),
+}
 
 
 def format_library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        kind, headers = _FORMATS[name]
-        raise Error(
-            f"{kind} needs the package {name}, which is not installed; `pip install {name}` "
-            f"(if it has no wheel for this Python, it is built against {headers}), or use Python 3.12"
-        ) from None
+        kind, remedy = _FORMATS[name]
+        raise Error(f"{kind} needs the package {name}, which is not installed; {remedy}") from None
 
 
 def late_attribute(package: str, homes: Mapping[str, str], modules: Collection[str], name: str) -> Any:

@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"div": lambda a, b: a // b if b else 0, "min": min, "max": max}
 _RELATIONS: dict[str, Callable[[int, int], bool]] = {"==": operator.eq, ">=": operator.ge}
@@ -27,7 +27,7 @@ class _Atom:
     operands: tuple[Size, ...] = field(default=(), compare=False)
 
 
-_Terms: TypeAlias = dict[tuple[_Atom, ...], int]
+type _Terms = dict[tuple[_Atom, ...], int]
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ class Expr:
     __repr__ = __str__
 
 
-Size: TypeAlias = int | Expr
-Shape: TypeAlias = tuple[Size, ...]
+type Size = int | Expr
+type Shape = tuple[Size, ...]
 
 
 def _terms(size: Size) -> _Terms:

@@ -16,8 +16,8 @@ def example(script, *arguments):
     return done.stdout
 
 
+@pytest.mark.needs("plyvel")
 def test_logistic_regression_finds_the_true_weights(folder):
-    pytest.importorskip("plyvel")
     true, learned = (
         np.float32(line.split()[1:]) for line in example("logistic/train.py", "--folder", "out").splitlines()
     )

@@ -1,12 +1,12 @@
 """Boxes: arrays whose rows are left, top, right and bottom, all of which are pixels inside the box."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Boxes: TypeAlias = NDArray[Any]
+type Boxes = NDArray[Any]
 
 _PAST = np.array([0, 0, 1, 1])
 _TABLE_ROWS = 256  # of overlaps that suppression holds at a time

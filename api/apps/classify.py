@@ -1,6 +1,7 @@
 """Naming what a picture shows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import demitasse
 from demitasse.apps.image_model import ImageModel
 from demitasse.apps.photos import find_photos, read_photo
 from demitasse.apps.preprocessing import Pixels
-from demitasse.apps.streams import Report, batched, loading, warn
+from demitasse.apps.streams import Report, loading, warn
 from demitasse.runtime.native import Array
 from demitasse.support.files import StrPath
 

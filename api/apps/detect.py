@@ -1,6 +1,7 @@
 """R-CNN (Girshick et al., 2014): propose windows, warp and score each, and keep the best of those that overlap."""
 
 from collections.abc import Sequence
+from itertools import batched
 from types import ModuleType
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ import demitasse
 from demitasse.apps.boxes import Boxes, outlines, rescaled, suppress
 from demitasse.apps.image_model import ImageModel
 from demitasse.apps.preprocessing import Pixels
-from demitasse.apps.streams import batched
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error
 

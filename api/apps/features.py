@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from PIL import Image
 from demitasse.apps.image_model import ImageModel
 from demitasse.apps.photos import decode_photo, find_photos, read_photo
 from demitasse.apps.preprocessing import Pixels, Preprocessing
-from demitasse.apps.streams import Report, batched, loading, warn
+from demitasse.apps.streams import Report, loading, warn
 from demitasse.protos.datum import datum_values, parse_datum
 from demitasse.runtime.data.backends import BACKENDS
 from demitasse.runtime.data.databases import Database, key_text
@@ -126,7 +126,7 @@ def extract(
 
     ours = islice(enumerate(_inputs(paths)), index + count * team.rank, None, count * team.size)
     batches, is_empty = batched((one for _, one in loading(load, ours, report, 2 * BATCH, threads)), BATCH), True
-    while team.anyone(bool(batch := next(batches, []))):
+    while team.anyone(bool(batch := next(batches, ()))):
         loaded = [one for one in batch if not isinstance(one, Error)]
         shares = team.gather((run(loaded) if loaded else None, [one for one in batch if isinstance(one, Error)]))
         for error in chain(*(errors for _, errors in shares if team.leads)):

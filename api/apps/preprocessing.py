@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from demitasse.runtime.native import Array
 from demitasse.support.errors import Error
 from demitasse.support.sizes import shape_text
 
-Pixels: TypeAlias = NDArray[Any]  # channels x height x width, or a batch of those
+type Pixels = NDArray[Any]  # channels x height x width, or a batch of those
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 

@@ -5,13 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 from demitasse.runtime.machine import thread_count
 from demitasse.support.errors import Error
 
-Item = TypeVar("Item")
-Loaded = TypeVar("Loaded")
 Report = Callable[[Error], object]  # hears of each input that is left out
 Progress = Callable[[int, int], None]  # hears how much is done, and of how much
 
@@ -22,13 +19,7 @@ def warn(error: Error) -> None:
     warnings.warn(str(error), stacklevel=2)
 
 
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
-
-
-def loading(
+def loading[Item, Loaded](
     load: Callable[[Item], Loaded], items: Iterable[Item], report: Report, ahead: int, threads: int | None
 ) -> Iterator[tuple[Item, Loaded]]:
     """Each item and what `load` makes of it, in order. Other threads keep up to `ahead` items ready."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import demitasse
 from demitasse.apps import surgery
@@ -22,7 +22,6 @@ from demitasse.support.errors import Error, quoted
 from demitasse.support.files import StrPath, refuse_existing, write_text, writing
 from demitasse.support.sizes import shape_text
 
-Example = TypeVar("Example")
 PLAN = "model.plan"
 
 
@@ -47,7 +46,7 @@ class Training:
         if self.scratch and self.freeze:
             raise Error("layers that start from scratch cannot be frozen")
 
-    def split(self, examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    def split[Example](self, examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
         """Those to learn from, of which there is at least one, and those to hold out."""
         shuffled = random.Random(self.seed).sample(examples, len(examples))
         count = min(round(self.hold_out * len(examples)), len(examples) - 1)

@@ -5,7 +5,7 @@ A map is (axis, scale, shift): position x goes to scale * x + shift, on the axes
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from demitasse.caffe.refusals import BadCrop
 from demitasse.protos.schema import Message
 from demitasse.support.errors import Error
 
-Map: TypeAlias = tuple[int | None, Any, Any]
+type Map = tuple[int | None, Any, Any]
 
 PASS_THROUGH_LAYERS = [
     "AbsVal", "BNLL", "BatchNorm", "Bias", "Clip", "Dropout", "ELU", "Eltwise", "Exp", "LRN", "Log", "MVN", "PReLU",

@@ -1,7 +1,7 @@
 """What Classifier and Detector share."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,6 @@ class ImageNet(Net):
         name, output = self.inputs[0], self.outputs[0]
         items = (self.transformer.preprocess(name, image) for image in images)
         scores = []
-        while batch := list(islice(items, self.blobs[name].num)):
+        for batch in batched(items, self.blobs[name].num):
             scores.append(self.forward_all(None, **{name: np.stack(batch)})[output])
         return np.concatenate(scores) if scores else np.empty((0, *self.blobs[output].shape[1:]), np.float32)

@@ -1,12 +1,12 @@
 """Resizing one axis of an array, as a banded matrix that both smooths and interpolates."""
 
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels: TypeAlias = NDArray[np.float32]
+type Pixels = NDArray[np.float32]
 
 ORDERS = (0, 1, 3)  # nearest, linear, cubic
 _BAND = 16  # outputs per matrix product: enough for BLAS to be quick, few enough to skip most zeros

@@ -66,7 +66,7 @@ class Transformer:
         if (channels := self.channel_swap.get(in_)) is not None:
             item = item[np.argsort(channels)]
         axes = self.transpose.get(in_)
-        return item.squeeze() if axes is None else item.transpose(np.argsort(axes))
+        return item.squeeze() if axes is None else item.transpose(*np.argsort(axes))
 
     def set_transpose(self, in_: str, order: Sequence[int]) -> None:
         """(2, 0, 1) puts an image's channels first."""

@@ -3,12 +3,11 @@
 import io
 import re
 from collections import Counter, defaultdict
-from typing import TypeAlias
 
 from demitasse.support.errors import Error
 from demitasse.support.files import StrPath, reading
 
-Curves: TypeAlias = dict[str, dict[int, float]]  # by name, then by iteration
+type Curves = dict[str, dict[int, float]]  # by name, then by iteration
 
 _NUMBER = r"[-+]?(?:nan|inf|\d+\.?\d*(?:e[-+]?\d+)?)"
 _PROGRESS = re.compile(rf"\bIteration (\d+)(?: \(.*\))?, (?:(loss|lr) = ({_NUMBER})|Testing net(?: \(#(\d+)\))?)")

@@ -6,7 +6,7 @@ import argparse
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from demitasse.commands.shared import compile_net
 from demitasse.support.errors import Error
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from demitasse.report import MemoryPlan
     from demitasse.runtime.plan import Plan
 
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
+type Shapes = dict[str, tuple[int, ...]]
 
 _COMMENT_OR_STRING = re.compile(rb"""#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""")
 _SOLVER_FIELD = re.compile(rb"\b(net|train_net|net_param|train_net_param|base_lr)\s*[:{<]")

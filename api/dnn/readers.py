@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from demitasse.protos.weights import read_weights
 from demitasse.support.errors import Error
 from demitasse.support.files import InMemory, StrPath
 
-File: TypeAlias = StrPath | bytes | bytearray | memoryview | NDArray[np.uint8]
+type File = StrPath | bytes | bytearray | memoryview | NDArray[np.uint8]
 
 _WEIGHTS, _DEFINITION = ".caffemodel", ".prototxt"
 _replaced: dict[str, Callable[..., Any]] = {}  # OpenCV's own functions, once ours have taken their places
@@ -31,7 +31,7 @@ def _source(file: File | None, what: str) -> StrPath | None:
     if file is None or isinstance(file, str | os.PathLike):
         return file or None
     try:
-        data = file if isinstance(file, bytes) else memoryview(file).tobytes()  # type: ignore[arg-type]
+        data = file if isinstance(file, bytes) else memoryview(file).tobytes()
     except TypeError:
         raise Error(f"the {what} must be a path or a buffer of bytes, not {type(file).__name__}") from None
     return InMemory(f"<{what} buffer>", data) if data else None

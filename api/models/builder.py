@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from demitasse.caffe.net_spec import NetSpec, Top, layers
 from demitasse.protos.schema import Message
 from demitasse.support.errors import Error, listed
 from demitasse.support.files import StrPath
 
-Filler: TypeAlias = dict[str, Any]
+type Filler = dict[str, Any]
 
 XAVIER: Filler = {"type": "xavier"}
 MSRA: Filler = {"type": "msra"}

@@ -4,14 +4,12 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from demitasse.ir.value import Value
 from demitasse.protos.custom import ADVICE
 from demitasse.support.errors import quoted, suggestion
 
 Lower = Callable[..., Value | Sequence[Value]]
-_Lower = TypeVar("_Lower", bound=Lower)
 
 SOME = range(1, sys.maxsize)
 
@@ -29,15 +27,15 @@ class LayerType:
 LAYER_TYPES: dict[str, LayerType] = {}
 
 
-def layer_type(
+def layer_type[Function: Lower](
     name: str, tops: range = range(1, 2), shares_memory: bool = False, is_loss: bool = False
-) -> Callable[[_Lower], _Lower]:
+) -> Callable[[Function], Function]:
     """Register `function(layer, *bottoms)`, whose signature says how many bottoms the type takes.
 
     It returns every top that it can make; those that the prototxt does not name cost nothing.
     """
 
-    def register(function: _Lower) -> _Lower:
+    def register(function: Function) -> Function:
         spec = inspect.getfullargspec(function)
         most = len(spec.args) - 1
         bottoms = range(most - len(spec.defaults or ()), sys.maxsize if spec.varargs else most + 1)

@@ -56,8 +56,8 @@ def _pixels(image: Any, color: bool | None, kind: str | None) -> Pixels:
     mode = "RGBA" if image.has_transparency_data else "RGB"
     image = image if image.mode == mode else image.convert(mode)
     bands = "BGRA" if color is None and mode == "RGBA" else "BGR"
-    planes = np.frombuffer(b"".join(image.tobytes("raw", band) for band in bands), np.uint8)
-    planes = planes.reshape(-1, image.height, image.width)
+    data = b"".join(image.tobytes("raw", band) for band in bands)
+    planes: Pixels = np.frombuffer(data, np.uint8).reshape(-1, image.height, image.width)
     if color is not False:
         return planes
     blue, green, red = planes.astype(np.int32)

@@ -95,9 +95,11 @@ def test_convert_imageset_refusals_leave_nothing(arguments, message, run):
     assert sorted(os.listdir()) == ["im", "list"]
 
 
-@pytest.mark.parametrize(("backend", "flags"), [("lmdb", ""), ("lmdb", "-encoded"), ("leveldb", "")])
+@pytest.mark.parametrize(
+    ("backend", "flags"),
+    [("lmdb", ""), ("lmdb", "-encoded"), pytest.param("leveldb", "", marks=pytest.mark.needs("plyvel"))],
+)
 def test_compute_image_mean(backend, flags, run):
-    pytest.importorskip("plyvel" if backend == "leveldb" else "lmdb")
     run(f"convert_imageset -backend {backend} {flags} im/ list db")
     report = run(f"compute_image_mean -backend={backend} db mean")
     blob = message_class("caffe.BlobProto").FromString(Path("mean").read_bytes())

@@ -39,8 +39,8 @@ def test_ranks_train_as_one_process_with_a_larger_batch(ranks, settings):
     assert_as_one_process("solver_iter_12.caffemodel", ranks)
 
 
+@pytest.mark.needs("plyvel")
 def test_ranks_share_a_leveldb_and_accumulate():
-    pytest.importorskip("plyvel")
     write_job(iter_size=2)
     with new_database("level", "leveldb") as copy:
         for key, value in Database("db", "lmdb").items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,9 @@ from demitasse.support.sizes import Expr, Guard, Size
 
 BOOL, FLOAT, INT = TensorProto.BOOL, TensorProto.FLOAT, TensorProto.INT64
 
-Tensor: TypeAlias = str  # its name in the model
+type Tensor = str  # its name in the model
 # An array or a float is a constant; a size, or a list or tuple of sizes, is a vector of integers; None is left out.
-Operand: TypeAlias = Tensor | Value | NDArray[Any] | float | Size | Sequence[Size] | None
+type Operand = Tensor | Value | NDArray[Any] | float | Size | Sequence[Size] | None
 
 
 class Builder:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,17 +15,15 @@ from demitasse.ir.value import Map, Op, Scalar, Value
 from demitasse.support.errors import Error
 from demitasse.support.sizes import Expr, Shape, Size, product
 
-_Rule = TypeVar("_Rule", bound=Callable[..., Operand])
-
 RULES: dict[type[Op], Callable[..., Operand]] = {}
 
 _ARITHMETIC = ("abs", "add", "div", "exp", "log", "max", "min", "mul", "pow", "sigmoid", "sqrt", "sub", "tanh")
 
 
-def rule(kind: type[Op]) -> Callable[[_Rule], _Rule]:
+def rule[Rule: Callable[..., Operand]](kind: type[Op]) -> Callable[[Rule], Rule]:
     """Register `function(builder, op, *inputs)`. It is never asked for a value that depends on weights alone."""
 
-    def register(function: _Rule) -> _Rule:
+    def register(function: Rule) -> Rule:
         RULES[kind] = function
         return function
 

@@ -11,10 +11,8 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=["LMDB", "LEVELDB"])
+@pytest.fixture(params=["LMDB", pytest.param("LEVELDB", marks=pytest.mark.needs("plyvel"))])
 def backend(request):
-    if request.param == "LEVELDB":
-        pytest.importorskip("plyvel")
     return request.param
 
 

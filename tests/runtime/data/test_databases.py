@@ -36,8 +36,8 @@ def test_records_come_in_order_and_wrap(size, backend, source, write_database):
         assert data.keys() == [f"k{index:04}" for index in wanted]
 
 
+@pytest.mark.needs("plyvel")
 def test_snappy_tables(source, write_database):
-    pytest.importorskip("plyvel")
     write_database(numbered(20, (3, 64, 64)), "LEVELDB")
     assert 0 < sum(table.stat().st_size for table in Path("db").glob("*.ldb")) < 20 * 3 * 64 * 64 / 4
     assert source("Data", settings("LEVELDB", 20)).next()[0].mean((1, 2, 3)).tolist() == list(range(20))
@@ -128,8 +128,8 @@ def test_a_key_damaged_out_of_order(source, write_database):
         source("Data", settings(size=20, more="shuffle: true")).next()
 
 
+@pytest.mark.needs("plyvel")
 def test_a_flipped_bit_in_a_leveldb_table(source, write_database):
-    pytest.importorskip("plyvel")
     write_database(np.random.default_rng(0).integers(0, 256, (20, 3, 64, 64), np.uint8), "LEVELDB")
     (table,) = Path("db").glob("*.ldb")
     contents = bytearray(table.read_bytes())
