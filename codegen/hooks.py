@@ -31,6 +31,7 @@ class Function:
     loads: int  # how many of those come first and only fetch an operand: v0, v1 and so on
     lines: list[tuple[str, bool]]  # addresses worth prefetching for the same index, and whether each is written
     alignment: int
+    moves: dict[str, str]  # how far each of its arguments must move for that index to become the origin
 
 
 def _literal(number: float) -> str:
@@ -119,6 +120,7 @@ class Hook:
         names: dict[Value, str] = {self.given: "result"} if self.given else {}
         statements: list[str] = []
         lines: list[tuple[str, bool]] = []
+        moves: dict[str, str] = {}
 
         def place(name: str, layout: Layout, strides: Shape) -> tuple[str, str]:
             """The C for an element's address, and for the step from one lane to the next."""
@@ -130,13 +132,16 @@ class Hook:
                 base = arguments.size(name, layout.offset)
             elif isinstance(layout.storage.op, ops.Bytes):  # a table counts offsets in floats
                 pointer = arguments.pointer(name, replace(layout, offset=0))
-                base = f"(const unsigned char *){pointer} + {arguments.size(f'{name}_offset', layout.offset)}"
+                name += "_offset"
+                base = f"(const unsigned char *){pointer} + {arguments.size(name, layout.offset)}"
             else:
                 base = arguments.pointer(name, layout)
             # Added up before they meet the pointer, as a GPU's indices are narrower than that.
             terms = " + ".join(f"i{i}" + f" * {step}" * (step != "1") for i, step in enumerate(steps) if step != "0")
-            moves = [layout.offset, *(strides[axis] for axis in axes[:-1] if axis is not None)]
-            aligned = alignment == 1 or all(divides(alignment, move) for move in moves)
+            if terms:
+                moves[name] = terms
+            distances = [layout.offset, *(strides[axis] for axis in axes[:-1] if axis is not None)]
+            aligned = alignment == 1 or all(divides(alignment, distance) for distance in distances)
             return f"{base} + ({terms})" if terms else base, steps[-1] if aligned or steps[-1] != "1" else "UNALIGNED"
 
         def load(name: str, value: Value) -> str:
@@ -184,4 +189,4 @@ class Hook:
             statements.append(f"{call}, {names[value]}, n);")
         if self.returns:
             statements.append(f"return {names[self.returns]};")
-        return Function(len(axes), statements, len(self.loads), lines, alignment)
+        return Function(len(axes), statements, len(self.loads), lines, alignment, moves)

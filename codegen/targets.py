@@ -39,6 +39,7 @@ class Target:
 
 
 _AVX = {
+    "count_lanes": "r = __builtin_popcount(n)",
     "multiply_add": '__asm__("vfmadd231ps %2, %1, %0" : "+v"(r) : "v"(a), "v"(b))',
     "prefetch_to_write": '__asm__ volatile("prefetchw %0" : : "m"(*p))',
     "sqrt": '__asm__("vsqrtps %1, %0" : "=v"(r) : "v"(a))',
@@ -53,7 +54,6 @@ _AVX512 = _AVX | {
     "load_part": '__asm__("vmovups %1, %0%{%2%}%{z%}" : "=v"(r) : "m"(*(const loose *)p), "Yk"((short)((1 << n) - 1)))',
     "store_part": '__asm__("vmovups %1, %0%{%2%}" : "+m"(*(loose *)p) : "v"(a), "Yk"((short)((1 << n) - 1)))',
     "compress": '__asm__("vcompressps %1, %0%{%2%}%{z%}" : "=v"(r) : "v"(a), "Yk"((short)n))',
-    "count_lanes": "r = __builtin_popcount(n)",
     "dot_pairs": '__asm__("vdpbf16ps %2, %1, %0" : "+v"(r) : "v"(a), "v"(b))',
     "nonzero_lanes": 'unsigned short k; __asm__("vcmpneqps %1, %2, %0" : "=k"(k) : "v"(a), "v"(splat(0))); r = k',
 }

@@ -8,7 +8,9 @@ from demitasse.ir.tuned import DEPTH_STEP
 from demitasse.support.sizes import Size, ceil_div, hint, maximum, minimum, product, round_up
 
 _MOST_ROWS = 1024  # in one task, whose row addresses are on the stack
-_MARKED = 64  # terms whose marks share a word
+_SWEPT_ROWS = 64  # enough to repay bringing a panel one cache nearer
+_SHALLOW = 64  # terms, beside which finding where each sum goes would cost much
+_PLACES = [hex(int.from_bytes(bytes(bit for bit in range(8) if byte >> bit & 1), "little")) for byte in range(256)]
 _SHORT_RUN = 32  # terms that are written out in full rather than looped over
 
 
@@ -20,6 +22,20 @@ def tile_outputs(writer: Writer, tile: tuned.Tile, outputs: int, is_known: bool 
         "whole_vectors": outputs % lanes == 0,
         "in_registers": (is_known or outputs % lanes == 0) and not writer.output.has_long_functions,
     }
+
+
+def _in_spans(writer: Writer, tile: tuned.Tile, run: int, runs: int, sweep: Size, uses: Size) -> Size:
+    """Adds what the sparse template asks, and returns the floats of scratch that its sums and lists take."""
+    width, passes = tile.vectors * writer.target.lanes, -(-run // tuned.SPAN)
+    span = hint(round_up(-(-run // passes), LINE_FLOATS))
+    list_bytes = span + LINE_FLOATS  # whole words are written, so the last one overhangs
+    pass_bytes = sweep * runs * list_bytes
+    sum_floats = round_up(sweep * tile.rows * width, LINE_FLOATS) * (passes > 1)
+    writer.arguments.add(span=span, runs=runs, list_bytes=list_bytes, pass_bytes=pass_bytes, sum_floats=sum_floats)
+    # The next span's weights are sent for if they lie in one piece, and else the next panel's.
+    share = round_up(ceil_div(span * runs * width, uses), 2 * LINE_FLOATS)
+    writer.arguments.add(prefetch_lead=span if runs == 1 else run * runs, prefetch_share=share)
+    return sum_floats + round_up(passes * pass_bytes // 4, LINE_FLOATS)
 
 
 def gemm(writer: Writer) -> Launch:
@@ -59,26 +75,27 @@ def gemm(writer: Writer) -> Launch:
     weight_bytes = 4 * depth * op.outputs
     cycles = rows * depth * op.outputs // (2 * target.lanes)
     by_panels = tuned.splits_weights(depth * op.outputs, hint(x.count))
-    tasks = writer.share_product(tiles, most_tiles, hint(panels) * op.groups, cycles, by_panels, repeats_work=packs)
-    # Small weights stay cached whatever the order, so each tile takes all panels and writes its rows whole.
+    least_tiles = _SWEPT_ROWS // tile.rows if weight_bytes > target.l2_bytes // 8 else 1  # each task fetches them anew
+    all_panels, repeats_work = hint(panels) * op.groups, packs or op.sparse
+    tasks = writer.share_product(tiles, most_tiles, all_panels, cycles, by_panels, repeats_work, least_tiles)
+    # Small weights stay cached whatever the order, so a few tiles take all panels and write their rows whole.
     is_small = weight_bytes <= target.l2_bytes // 4
-    sweep = 1 if is_small and panels * op.groups != 1 else minimum(most_tiles, tiles)
+    sweep = minimum(
+        min(_SWEPT_ROWS // tile.rows, most_tiles) if is_small and (all_panels > 1 or op.sparse) else most_tiles, tiles
+    )
+    if depth <= _SHALLOW:
+        arguments.written_strides += (op.outputs,)
+    uses = maximum(minimum(sweep, ceil_div(tiles, arguments.sizes["blocks"])), 1)
+    unrolled = 0 if op.sparse else run if run <= _SHORT_RUN and run % DEPTH_STEP else run % DEPTH_STEP
     writer.weights()
     arguments.add(rows=rows, channels=channels, outputs=outputs, panels=panels, panel_floats=depth * width, sweep=sweep)
-    words = depth // run * ceil_div(run, _MARKED)
-    mark_floats = round_up(2 * words * minimum(most_tiles, tiles), LINE_FLOATS) * op.sparse
-    if packs or op.sparse:
-        arguments.scratch(mark_floats + minimum(most_tiles, tiles) * tile.rows * pitch * packs)
-    if packs:
-        arguments.add(pitch=pitch, all_channels=x.shape[1], mark_floats=mark_floats)
-    unrolled = 0 if op.sparse else run if run <= _SHORT_RUN and run % DEPTH_STEP else run % DEPTH_STEP
     arguments.add(run=run - unrolled)
-    prefetches = 0
-    if not is_small:
-        uses = minimum(sweep, ceil_div(tiles, arguments.sizes["blocks"]))
-        prefetches = writer.prefetches(tile, uses, 2 if op.sparse else DEPTH_STEP)
-    if op.sparse:
-        arguments.add(words=words, prefetch_share=ceil_div(depth * width, maximum(uses, 1)) if prefetches else 0)
+    listed_floats = _in_spans(writer, tile, run, depth // run, sweep, uses) if op.sparse else 0
+    if packs or op.sparse:
+        arguments.scratch(listed_floats + minimum(most_tiles, tiles) * tile.rows * pitch * packs)
+    if packs:
+        arguments.add(pitch=pitch, all_channels=x.shape[1], packed_start=listed_floats)
+    prefetches = not is_small and (op.sparse or writer.prefetches(tile, uses))
     variables = {
         "tile": tile,
         "most_rows": _MOST_ROWS,
@@ -90,7 +107,7 @@ def gemm(writer: Writer) -> Launch:
             (hint(n) if depth <= _SHORT_RUN else arguments.size(f"taps{i}", n), arguments.size(f"tap_s{i}", s))
             for i, (n, s) in enumerate(taps)
         ],
-        "sparse": op.sparse,
+        "places": _PLACES,
         "pairs": op.pairs,
         "folded": op.folded,
         "outputs": outputs,
@@ -101,4 +118,9 @@ def gemm(writer: Writer) -> Launch:
         "prefetches": prefetches,
     }
     kinds = [kind for kind, holds in {"sparse": op.sparse, "bf16": op.pairs, "folded": op.folded}.items() if holds]
-    return Launch("gemm", " ".join([*kinds, "direct" if op.windows else "matmul", str(tile)]), tasks, variables)
+    return Launch(
+        "sparse" if op.sparse else "gemm",
+        " ".join([*kinds, "direct" if op.windows else "matmul", str(tile)]),
+        tasks,
+        variables,
+    )

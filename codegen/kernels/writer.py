@@ -89,12 +89,20 @@ class Writer:
         return tasks
 
     def share_product(
-        self, tiles: Size, most_tiles: int, panels: int, cycles: Size, by_panels: bool, repeats_work: bool
+        self,
+        tiles: Size,
+        most_tiles: int,
+        panels: int,
+        cycles: Size,
+        by_panels: bool,
+        repeats_work: bool,
+        least_tiles: int = 1,
     ) -> Size:
         """Tasks that each take a block of at most `most_tiles` register tiles and a part of the weights' panels.
 
         Cutting `by_panels` has each weight read by one thread only; cutting by rows keeps a thread on the pixels that
         it wrote in the step before. If a task `repeats_work` for its block, parts are as few as the threads allow.
+        A block has under `least_tiles` only if a thread would otherwise go without.
         """
         wanted = self.tasks_worth(cycles)
         busy = minimum(wanted, self.threads)
@@ -103,7 +111,7 @@ class Writer:
             parts = 1 if repeats_work else minimum(wanted, maximum(panels // busy * busy, 1))
             parts, blocks = grid(busy, (parts, panels), (blocks, tiles))
         else:
-            blocks = minimum(tiles, round_up(maximum(blocks, wanted), busy))
+            blocks = minimum(tiles, round_up(maximum(blocks, minimum(wanted, tiles // least_tiles)), busy))
             parts = minimum(panels, maximum(busy // maximum(blocks, 1), 1))
         self.arguments.add(tiles=tiles, blocks=blocks, all_panels=panels, parts=parts)
         return blocks * parts

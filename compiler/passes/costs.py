@@ -6,19 +6,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from demitasse.codegen.targets import Target
+from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile, splits_weights
 
 # A core is taken to start two multiply-adds and two loads a cycle, each multiply-add lasting four. The other figures
 # were fitted to timings of single layers on Zen 3.
 _FMA_LATENCY = 4
 _TILE_OVERHEAD = 25
+_SHARED_LINE_CYCLES = 5  # for a line of outputs that two panels write
 _COLD_PANELS = 3
 _SEARCH_CYCLES = 1  # to find the next term that is not zero
 _MARKING_CYCLES = 2.5  # per vector of inputs, to find its zeros
 _STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as in a packed product
 _WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
 _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
+_NEAREST_BYTES = 20 * 1024  # of weights that stay in the nearest one
+_NEAR_SHARE = 0.55  # of its arithmetic's time, for which a tile then waits on the caches
+_INSTRUCTIONS_PER_CYCLE = 4
+_LIST_INSTRUCTIONS = 5  # to take a term from a list
 _TRANSFORM_CYCLES = 4  # per Winograd point and vector, on the way in or out
 _SCALING_CYCLES = 4  # per vector of the inputs of a crossed product, and as much again to drop its zeros
 _SCALING_OVERHEAD = 450  # per tile of them
@@ -39,9 +44,9 @@ class Choice:
 
 
 def _tiles(target: Target) -> Iterator[Tile]:
-    """Accumulators, one row of weights and one input must fit the registers; rows must fit the address registers."""
+    """The sums, a term's weights or inputs, and one of the others must fit the registers; rows, the address ones."""
     for rows, vectors in itertools.product(range(8, 0, -1), range(1, 7)):
-        if (rows + 1) * vectors + 1 <= target.registers:
+        if rows * vectors + min(rows, vectors) + 1 <= target.registers:
             yield Tile(rows, vectors)
 
 
@@ -67,22 +72,27 @@ def _product(
     sparse: bool = False,
     one_panel: bool = False,
     sharers: float = 1,
+    swept: bool = False,
 ) -> Choice:
-    """The best tile for `count` matrix products, each with weights of its own and cut up among `sharers` threads."""
+    """The best tile for `count` matrix products, each with weights of its own and cut up among `sharers` threads.
+
+    If they are `swept`, many tiles in turn take each panel; if `sparse` too, each span of one.
+    """
 
     def cycles(tile: Tile) -> float:
         width = tile.vectors * target.lanes
         arithmetic, loads = tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 2
-        streaming = tile.vectors / _CACHE_VECTORS_PER_CYCLE
+        is_near = sparse or (swept and 4 * depth * width <= _NEAREST_BYTES)
+        streaming = _NEAR_SHARE * arithmetic if is_near else tile.vectors / _CACHE_VECTORS_PER_CYCLE
+        issuing = (2 * (arithmetic + loads) + _LIST_INSTRUCTIONS * sparse) / _INSTRUCTIONS_PER_CYCLE
         # No bound is ever quite hidden behind another.
-        step = max(arithmetic, loads, streaming, _FMA_LATENCY) + (loads + streaming) / 16 + _SEARCH_CYCLES * sparse
+        step = max(arithmetic, loads, streaming, issuing, _FMA_LATENCY) + (loads + streaming) / 16
+        step += _SEARCH_CYCLES * sparse
         step += _STRIDED_CYCLES * cached
         panels = count * math.ceil(columns / width)
-        compute = (
-            math.ceil(rows / tile.rows)
-            * panels
-            * (depth * step * (_live_share(tile.rows) if sparse else 1) + _TILE_OVERHEAD + 2 * arithmetic)
-        )
+        each = depth * step * (_live_share(tile.rows) if sparse else 1) + _TILE_OVERHEAD + 2 * arithmetic
+        each += _SHARED_LINE_CYCLES * tile.rows * (swept and width < columns and width % LINE_FLOATS != 0)
+        compute = math.ceil(rows / tile.rows) * panels * each
         idle = max(sharers * count / (math.ceil(rows / tile.rows) * panels), 1)
         return idle * (compute if cached else _with_fetching(compute, panels, depth * width))
 
@@ -91,7 +101,8 @@ def _product(
 
 
 def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool, threads: int) -> Choice:
-    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse, sharers=threads / groups)
+    sharers = threads / groups
+    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse, sharers=sharers, swept=True)
     return replace(product, cycles=product.cycles + sparse * groups * pixels * depth / target.lanes * _MARKING_CYCLES)
 
 

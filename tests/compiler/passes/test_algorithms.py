@@ -46,7 +46,7 @@ def test_choices(value, kind):
         (op,) = chosen(value, target)
         assert type(op) is kind
         if tile := getattr(op, "tile", None):
-            assert (tile.rows + 1) * tile.vectors < target.registers
+            assert tile.rows * tile.vectors + min(tile.rows, tile.vectors) < target.registers
         assert chosen(value, target, "off") == []
 
 
