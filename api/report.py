@@ -19,6 +19,7 @@ class KernelRow:
     after: list[int]  # the steps whose results it reads
     buffers: list[int]  # those that it reads or writes, as positions in the plan's list
     live_bytes: int  # in the arena while it runs
+    calls: list[int]  # the kernels that it runs on bands of rows, if it is a chain
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,7 @@ def memory_plan(plan: Plan, threads: int, shapes: Mapping[str, tuple[int, ...]] 
             after=list(step.after),
             buffers=sorted({positions[index] for index, _ in step.pointers if index in positions}),
             live_bytes=live[number],
+            calls=list(step.calls),
         )
         for number, step in enumerate(program.steps)
     ]

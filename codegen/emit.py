@@ -1,7 +1,7 @@
 """Writing a fused kernel as C or CUDA."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,23 @@ from demitasse.codegen.gpu import loops as gpu_loops
 from demitasse.codegen.gpu import packed, products, windows
 from demitasse.codegen.gpu.writer import GpuWriter
 from demitasse.codegen.hooks import has_long_functions
-from demitasse.codegen.kernels import contraction, crossed, gemm, gemv, loops, search, stencil, transposition, winograd
+from demitasse.codegen.kernels import (
+    chain,
+    contraction,
+    crossed,
+    gemm,
+    gemv,
+    loops,
+    search,
+    stencil,
+    transposition,
+    winograd,
+)
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.ir import gpu, ops, tuned
 from demitasse.ir.layout import Layout
-from demitasse.ir.schedule import Kernel
+from demitasse.ir.schedule import Chain, Kernel
 from demitasse.ir.value import Op, Value
 from demitasse.support.sizes import Size, ceil_div, minimum, product
 
@@ -64,6 +75,7 @@ class Emitted:
     arguments: Arguments
     tasks: Size
     block_threads: int = 0
+    calls: tuple[str, ...] = ()  # the sources of the kernels that it calls
 
 
 @cache
@@ -83,9 +95,24 @@ def templates(language: str = "c") -> jinja2.Environment:
 
 def emit(kernel: Kernel, layouts: dict[Value, Layout], target: Target, threads: Size, always_split: bool) -> Emitted:
     writer = (GpuWriter if target.is_gpu else Writer)(kernel, layouts, target, threads, always_split)
-    kind = type(kernel.anchor.op) if kernel.anchor else None
-    algorithm = search.ALGORITHMS[kind] if kind in search.ALGORITHMS else (_GPU if target.is_gpu else _CPU)[kind]
-    launch, arguments = algorithm(writer), writer.arguments
+    if not isinstance(kernel, Chain):
+        return _emit(writer, _launch(writer))
+    writers = [
+        Writer(stage, layouts, target, 1, False, ring=ring, feeds=stage is not kernel.stages[-1])
+        for stage, ring in zip(kernel.stages, [0, *kernel.rings], strict=True)
+    ]
+    stages = [_emit(each, _launch(each)) for each in writers]
+    launch = chain.chain(writer, [stage.algorithm for stage in stages], [stage.arguments for stage in stages])
+    return replace(_emit(writer, launch), calls=tuple(stage.source for stage in stages))
+
+
+def _launch(writer: Writer) -> Launch:
+    kind = type(writer.kernel.anchor.op) if writer.kernel.anchor else None
+    return (search.ALGORITHMS | (_GPU if writer.target.is_gpu else _CPU))[kind](writer)
+
+
+def _emit(writer: Writer, launch: Launch) -> Emitted:
+    kernel, target, arguments = writer.kernel, writer.target, writer.arguments
     tasks = minimum(launch.tasks, product(kernel.shape))
 
     def render(language: str, **more: Any) -> str:

@@ -99,6 +99,7 @@ def assemble(
                 after=after[len(steps)],
                 operations=work.operations(kernel),
                 traffic=work.traffic(kernel, schedule.layouts),
+                calls=tuple(sources.setdefault(source, len(sources)) for source in emitted.calls),
             )
         )
     return Program(tuple(buffers.values()), tuple(steps), counts=tuple(counts))

@@ -12,6 +12,7 @@ from demitasse.compiler.definition import NetDefinition
 from demitasse.compiler.lowering import Lowered
 from demitasse.compiler.options import Options
 from demitasse.compiler.passes.algorithms import choose_algorithms
+from demitasse.compiler.passes.chains import chain_kernels
 from demitasse.compiler.passes.correlations import pair_sums
 from demitasse.compiler.passes.decompose import decompose
 from demitasse.compiler.passes.fold import fold_constants
@@ -78,6 +79,8 @@ def plan_for(lowered: Lowered, net: NetDefinition, options: Options, preparing_o
     if preparing_on:
         main, options = Graph([]), replace(options, target=replace(preparing_on, precision=options.target.precision))
     scheduled = schedule(main)
+    if not options.target.is_gpu and options.tuning != "off":
+        scheduled = chain_kernels(scheduled, options.threads, options.target.l2_bytes, options.tuning == "force")
     prepare, constants = _name_constants(prepare)
     sources = {} if options.target.is_gpu else {runner_source(): 0}
     program = assemble(scheduled, lowered.inputs, options, net.layers, sources)

@@ -2,7 +2,7 @@
 
 from demitasse.ir import ops, tuned
 from demitasse.ir.layout import Layout
-from demitasse.ir.schedule import Kernel, occupies_memory
+from demitasse.ir.schedule import Chain, Kernel, occupies_memory
 from demitasse.ir.value import Value
 from demitasse.support.sizes import Size, ceil_div, product
 
@@ -35,6 +35,8 @@ def _terms(anchor: Value) -> Size:
 
 def operations(kernel: Kernel) -> Size:
     """Two for each term of its sums, as its algorithm forms them: fewer for Winograd, but with any zeros counted."""
+    if isinstance(kernel, Chain):
+        return sum(map(operations, kernel.stages))
     return 2 * _terms(kernel.anchor) if kernel.anchor else product(kernel.shape) * len(kernel.epilogue)
 
 

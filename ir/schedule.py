@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from demitasse.ir import ops
 from demitasse.ir.graph import Graph
 from demitasse.ir.layout import Layout
-from demitasse.ir.tuned import ChannelSum, Copy
+from demitasse.ir.tuned import ChannelSum, Copy, Stencil
 from demitasse.ir.value import Map, Scalar, Value
 from demitasse.support.sizes import Shape
 
@@ -53,6 +53,40 @@ class Kernel:
             for position, needed in enumerate(value.inputs)
             if needed not in members
         ]
+
+
+def vertical_window(kernel: Kernel) -> ops.Window:
+    """Of a kernel that another feeds in a chain."""
+    return kernel.anchor.op.windows[0] if kernel.anchor and isinstance(kernel.anchor.op, Stencil) else ops.Window(1)
+
+
+def rows_read(kernel: Kernel, rows: int) -> int:
+    window = vertical_window(kernel)
+    return (rows - 1) * window.stride + window.span
+
+
+@dataclass(eq=False)
+class Chain(Kernel):
+    """Kernels that take turns on bands of rows. It stores what the last one stores, and the others' results nowhere."""
+
+    stages: list[Kernel] = field(default_factory=list)
+    bands: list[int] = field(default_factory=list)  # the rows that each computes at a time
+
+    @staticmethod
+    def of(stages: list[Kernel], band: int) -> "Chain":
+        last, bands = stages[-1], [band]
+        for stage in stages[:0:-1]:
+            bands.insert(0, bands[0] * vertical_window(stage).stride)
+        return Chain(last.shape, last.anchor, last.prologue, last.epilogue, last.stores, stages, bands)
+
+    @property
+    def members(self) -> list[Value]:
+        return [value for stage in self.stages for value in stage.members]
+
+    @property
+    def rings(self) -> list[int]:
+        """The rows that are held of each result but the last."""
+        return list(map(rows_read, self.stages[1:], self.bands[1:]))
 
 
 @dataclass(frozen=True)

@@ -65,10 +65,11 @@ class CpuExecutor(Executor):
         for step in steps:
             tasks = size(step.tasks)
             most = max(most, tasks)
-            words += self._kernels[step.kernel - 1], tasks, 2 * len(step.pointers) + len(step.sizes)
+            words += self._kernels[step.kernel - 1], tasks, step.words
             for buffer, offset in step.pointers:
                 words += buffer, size(offset)
             words += map(size, step.sizes)
+            words += (self._kernels[number - 1] for number in step.calls)
         return partial(self._run, ffi.new("long long[]", words), len(steps), pointers, min(most, self.threads))
 
     def _first_float(self, pointer: Any) -> float:

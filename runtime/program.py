@@ -47,6 +47,16 @@ class Step:
     after: tuple[int, ...] = ()  # the earlier steps whose results it reads
     operations: Size = 0
     traffic: Size = 0  # bytes
+    calls: tuple[int, ...] = ()  # other libraries, whose kernels' addresses follow its sizes
+
+    @property
+    def libraries(self) -> tuple[int, ...]:
+        return self.kernel, *self.calls
+
+    @property
+    def words(self) -> int:
+        """Of its arguments, in a CPU's table."""
+        return 2 * len(self.pointers) + len(self.sizes) + len(self.calls)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _MARGIN = 256  # floats on either side of an allocation; a whole number of cache
 _POISON = 0x7FC0BEEF  # a NaN that no arithmetic on ordinary numbers gives
 _MOST_FLOATS = 2**20  # in an arena that is poisoned between steps; only examples have more, and they would crawl
 _FILL = f"""
-void kernel(const long long *table, unsigned *const *buffers, long long task, long long thread) {{
+void kernel(const long long *table, unsigned *const *buffers, long long task, long long thread, long long ran) {{
   for (long long i = 0; i < table[2] / 4; i++) buffers[table[0]][i] = {_POISON};
 }}
 """

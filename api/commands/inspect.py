@@ -44,7 +44,8 @@ def _source(plan: Plan) -> str:
     for role, program in (("step", plan.main), ("preparing weights, step", plan.prepare)):
         for number, step in enumerate(program.steps):
             # JSON leaves no line break, and ends on a bracket, so no name can end the comment or extend it.
-            uses.setdefault(step.kernel, []).append(f"{role} {number}: {step.algorithm} for {json.dumps(step.layers)}")
+            for library in step.libraries:
+                uses.setdefault(library, []).append(f"{role} {number}: {step.algorithm} for {json.dumps(step.layers)}")
     return "\n".join(
         f"// ---- kernel {number} ----\n" + "".join(f"// {use}\n" for use in uses.get(number, ["the runner"])) + source
         for number, source in enumerate(plan.sources)

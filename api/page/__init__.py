@@ -29,7 +29,8 @@ def _paragraphs(sources: Mapping[int, str]) -> tuple[list[str], dict[int, list[i
 
 def render(plan: Mapping[str, Any], sources: Sequence[str]) -> str:
     """`plan` is what `inspect --json` prints."""
-    paragraphs, split = _paragraphs({step["kernel"]: sources[step["kernel"]] for step in plan["kernels"]})
+    used = (number for step in plan["kernels"] for number in (step["kernel"], *step["calls"]))
+    paragraphs, split = _paragraphs({number: sources[number] for number in used})
     at_peak = [
         {"number": number, **buffer}
         for number, buffer in enumerate(plan["buffers"])

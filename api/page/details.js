@@ -65,6 +65,6 @@ function showDetails(step) {
       html("p", { class: "soft" }, `${kernel}. ${bytes(step.live_bytes)} of the arena is live.`),
     ),
     html("dl", {}, ...rows.flatMap(([label, items]) => [html("dt", {}, label), html("dd", {}, ...items)])),
-    html("div", { id: "code", tabindex: 0 }, ...listing(step.kernel)),
+    html("div", { id: "code", tabindex: 0 }, ...[...step.calls, step.kernel].flatMap(listing)),
   );
 }

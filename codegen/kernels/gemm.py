@@ -95,7 +95,7 @@ def gemm(writer: Writer) -> Launch:
         arguments.scratch(listed_floats + minimum(most_tiles, tiles) * tile.rows * pitch * packs)
     if packs:
         arguments.add(pitch=pitch, all_channels=x.shape[1], packed_start=listed_floats)
-    prefetches = not is_small and (op.sparse or writer.prefetches(tile, uses))
+    prefetches = 0 if is_small else writer.prefetches(tile, uses, 2 if op.sparse else DEPTH_STEP)
     variables = {
         "tile": tile,
         "most_rows": _MOST_ROWS,
@@ -113,6 +113,7 @@ def gemm(writer: Writer) -> Launch:
         "outputs": outputs,
         "looped": run > unrolled,
         "unrolled": unrolled,
+        "feeds": writer.feeds,
         "flat": len(flat) <= 1,
         **tile_outputs(writer, tile, outputs, is_known=op.folded),
         "prefetches": prefetches,

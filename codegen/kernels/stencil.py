@@ -50,6 +50,7 @@ def stencil(writer: Writer) -> Launch:
         "function": op.function,
         "vertical": vertical,
         "horizontal": horizontal,
+        "ring": writer.ring,
         "band": _BAND,
         "chunk": _CHUNK,
         "pixels": pixels,

@@ -44,6 +44,8 @@ class Writer:
     threads: Size
     always_split: bool  # use every thread however little the work, so that tests on small nets cover the splitting
     arguments: Arguments = field(default_factory=Arguments)
+    ring: int = 0  # in a chain, the rows of its input that are held
+    feeds: bool = False  # and whether its own results are held so, and need not be sent for
 
     @property
     def anchor(self) -> Value:
@@ -85,7 +87,7 @@ class Writer:
     def share(self, units: Size, cycles: Size) -> Size:
         """Tasks that each take an even share of `units`, as the templates' `share` macro reads it."""
         tasks = minimum(units, self.tasks_worth(cycles))
-        self.arguments.add(units=units, tasks=tasks)
+        self.arguments.add(skipped=0, units=units, tasks=tasks)
         return tasks
 
     def share_product(
@@ -113,7 +115,7 @@ class Writer:
         else:
             blocks = minimum(tiles, round_up(maximum(blocks, minimum(wanted, tiles // least_tiles)), busy))
             parts = minimum(panels, maximum(busy // maximum(blocks, 1), 1))
-        self.arguments.add(tiles=tiles, blocks=blocks, all_panels=panels, parts=parts)
+        self.arguments.add(skipped=0, tiles=tiles, blocks=blocks, all_panels=panels, parts=parts)
         return blocks * parts
 
     def prefetches(self, tile: Tile, uses: Size, terms: int = DEPTH_STEP) -> int:

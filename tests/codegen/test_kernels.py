@@ -22,6 +22,8 @@ from helpers import (
 
 THREE = "kernel_size: 3 pad: 1"
 MOSTLY_ZERO = layer("Power", "x", "b", "power_param { shift: -1.2 }") + layer("ReLU", "b", "a")
+EXPANDED = conv("x", "a", 170, "kernel_size: 1 pad: 1") + conv("a", "b", 170, THREE + " group: 170")
+EXPANDED += layer("ReLU", "b", "c")
 # A part of the algorithm's name, the channels that it reads, and the layers.
 KERNELS = {
     "pointwise": ("direct", 69, layer("AbsVal", "x", "a") + conv("a", "y", 67)),
@@ -32,6 +34,7 @@ KERNELS = {
         MOSTLY_ZERO + conv("a", "c", 80) + conv("c", "y", 3, THREE + " stride: 3"),
     ),
     "sparse": ("sparse direct", 149, MOSTLY_ZERO + conv("a", "y", 67)),
+    "sparse spans": ("sparse direct", 331, MOSTLY_ZERO + conv("a", "y", 67)),
     "sparse taps": ("sparse direct", 70, MOSTLY_ZERO + conv("a", "y", 34, THREE + " stride: 2 group: 2")),
     "deep": ("direct", 160, conv("x", "y", 19, "kernel_size: 1")),
     "narrow groups": ("winograd", 24, conv("x", "y", 16, THREE + " group: 8")),
@@ -46,6 +49,8 @@ KERNELS = {
     ),
     "strided winograd": ("winograd", 3, conv("x", "y", 16, "kernel_size: 7 pad: 3 stride: 2")),
     "depthwise": ("depthwise", 21, conv("x", "y", 21, THREE + " group: 21")),
+    "chain": (" > depthwise 3x3 > sparse direct", 7, EXPANDED + conv("c", "y", 35)),
+    "crossed chain": (" > depthwise 3x3 > sparse crossed", 7, EXPANDED + conv("c", "y", 171)),
     "pool": ("max pool", 17, pool("x", "y", "kernel_size: 3 stride: 2 pad: 1")),
     "lrn": ("channel window", 33, layer("LRN", settings="lrn_param { alpha: 1 }")),
 }

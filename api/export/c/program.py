@@ -101,8 +101,8 @@ def describe_program(plan: Plan, weights: WeightsFile, threads: int) -> Record:
         ],
         "faults": [number for number, _ in describer.buffers("fault")],
         "stages": list(describer.stages()),
-        "kernels": sorted({step.kernel for step in program.steps}),
-        "table_words": 1 + sum(3 + 2 * len(step.pointers) + len(step.sizes) for step in program.steps),
+        "kernels": sorted({number for step in program.steps for number in step.libraries}),
+        "table_words": 1 + sum(3 + step.words for step in program.steps),
         "symbols": [*map(constant_for, formula.symbols)],
         "derived": formula.derived,
     }

@@ -109,7 +109,7 @@ def render_sources(library: Library, weights: WeightsFile) -> dict[str, str]:
     for path in ("main.c", "Makefile", "CMakeLists.txt", "src/library.c", "src/program.h"):
         files[path] = render(Path(path).name)
     for number in program["kernels"]:
-        steps = [step for step in plan.main.steps if step.kernel == number]
+        steps = [step for step in plan.main.steps if number in step.libraries]
         files[f"src/kernel_{number}.c"] = render(
             "kernel.c",
             number=number,

@@ -91,6 +91,15 @@ def test_a_detector_under_address_sanitizer(ssd, folder):
         check(ssd.files, ssd.folder / "main", image=images)
 
 
+def test_a_chain_calls_its_stages(folder, monkeypatch):
+    monkeypatch.setenv("DEMITASSE_TUNING", "force")
+    files = model(folder, inputs(x=(2, 9, 9, 8)) + conv("x", "a", 8) + conv("a", "y", 8, "kernel_size: 3 group: 8"))
+    net = files.compile(threads=2)
+    assert any(kernel.calls for kernel in net.memory.kernels)
+    to_c(net, "library")
+    check(files, link_main(folder / "library", "-pthread"), x=normal(2, 9, 9, 8))
+
+
 def test_the_code_is_the_plans(lenet):
     plan = lenet.net.plan
     paths = {0: "runner.c"} | {step.kernel: f"kernel_{step.kernel}.c" for step in plan.main.steps}
