@@ -51,6 +51,8 @@ def stencil(writer: Writer) -> Launch:
         "vertical": vertical,
         "horizontal": horizontal,
         "ring": writer.ring,
+        "streams": writer.streams and not writer.ring,
+        "feeds": writer.feeds,
         "band": _BAND,
         "chunk": _CHUNK,
         "pixels": pixels,
@@ -80,6 +82,7 @@ def correlation(writer: Writer) -> Launch:
         "horizontal": horizontal,
         "pixels": pixels,
         "columns": _columns(horizontal, pixels, horizontal.span),
+        "streams": writer.streams and vertical.size > 1,  # a single row is foreseen by the processor
         "whole_vectors": isinstance(channels, int) and channels % lanes == 0,
     }
     tasks = writer.share(units, g.count * (sums + 2) // lanes)
