@@ -10,7 +10,6 @@ from demitasse.ir.value import Map, Op
 from demitasse.support.sizes import Shape, Size, product
 
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
-SPAN = 160  # the most terms that a sparse tile takes from one list, which counts them in bytes
 FILTER_CHANNELS = 96  # inputs, and outputs, whose filters' Winograd gradients one task sums
 _PANEL_RATIO = 4
 

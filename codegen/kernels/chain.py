@@ -53,5 +53,5 @@ def chain(writer: Writer, names: Sequence[str], called: Sequence[Arguments]) -> 
     rows = whole.shape[0] * whole.shape[2]
     arguments.add(rows=rows, shared=floats)
     arguments.scratch(floats + reduce(maximum, [0, *own]))
-    variables = {"stages": stages, "rings": whole.rings}
+    variables = {"stages": stages, "rings": whole.rings, "held_floats": _HELD_FLOATS}
     return Launch("chain", " > ".join(names), ceil_div(rows, whole.bands[-1]), variables)

@@ -8,6 +8,7 @@ from demitasse.ir.tuned import DEPTH_STEP
 from demitasse.support.sizes import Size, ceil_div, hint, maximum, minimum, product, round_up
 
 _MOST_ROWS = 1024  # in one task, whose row addresses are on the stack
+_SPAN = 160  # the most terms that a sparse tile takes from one list, which counts them in bytes
 _SWEPT_ROWS = 64  # enough to repay bringing a panel one cache nearer
 _SHALLOW = 64  # terms, beside which finding where each sum goes would cost much
 _PLACES = [hex(int.from_bytes(bytes(bit for bit in range(8) if byte >> bit & 1), "little")) for byte in range(256)]
@@ -26,7 +27,7 @@ def tile_outputs(writer: Writer, tile: tuned.Tile, outputs: int, is_known: bool 
 
 def _in_spans(writer: Writer, tile: tuned.Tile, run: int, runs: int, sweep: Size, uses: Size) -> Size:
     """Adds what the sparse template asks, and returns the floats of scratch that its sums and lists take."""
-    width, passes = tile.vectors * writer.target.lanes, -(-run // tuned.SPAN)
+    width, passes = tile.vectors * writer.target.lanes, -(-run // _SPAN)
     span = hint(round_up(-(-run // passes), LINE_FLOATS))
     list_bytes = span + LINE_FLOATS  # whole words are written, so the last one overhangs
     pass_bytes = sweep * runs * list_bytes

@@ -19,6 +19,11 @@ def _columns(window: Window, pixels: int, span: int) -> list[int]:
     return sorted({pixel * window.stride + tap for pixel in range(pixels) for tap in range(0, span, window.dilation)})
 
 
+def _sends_for_rows(writer: Writer, windows: tuple[Window, ...]) -> bool:
+    """Each pixel's prefetch is written out, and long strides would bring thousands."""
+    return writer.streams and all(window.stride <= 2 for window in windows)
+
+
 def stencil(writer: Writer) -> Launch:
     op, x, arguments, target = writer.anchor.op, writer.anchor.inputs[0], writer.arguments, writer.target
     assert isinstance(op, tuned.Stencil)
@@ -51,7 +56,7 @@ def stencil(writer: Writer) -> Launch:
         "vertical": vertical,
         "horizontal": horizontal,
         "ring": writer.ring,
-        "streams": writer.streams and not writer.ring,
+        "streams": _sends_for_rows(writer, op.windows) and not writer.ring,
         "feeds": writer.feeds,
         "band": _BAND,
         "chunk": _CHUNK,
@@ -82,7 +87,7 @@ def correlation(writer: Writer) -> Launch:
         "horizontal": horizontal,
         "pixels": pixels,
         "columns": _columns(horizontal, pixels, horizontal.span),
-        "streams": writer.streams and vertical.size > 1,  # a single row is foreseen by the processor
+        "streams": _sends_for_rows(writer, op.windows) and vertical.size > 1,  # the processor foresees a single row
         "whole_vectors": isinstance(channels, int) and channels % lanes == 0,
     }
     tasks = writer.share(units, g.count * (sums + 2) // lanes)

@@ -1,4 +1,7 @@
-"""What the algorithms share: a kernel's hooks and arguments, and the ways to cut its work into tasks."""
+"""What the algorithms share: a kernel's hooks and arguments, and the ways to cut its work into tasks.
+
+templates/c/chain.j2 replaces the sizes that `share` and `share_product` add, by their names.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -30,6 +30,8 @@ def _feeds(schedule: Schedule, before: Kernel, after: Kernel) -> bool:
     if isinstance(before.anchor.op, tuned.Crossed):
         return False  # its last bits depend on where its tiles start, and so would on which thread took a band
     op, (x, *others) = after.anchor.op, after.anchor.inputs
+    if isinstance(op, tuned.Stencil) and x.shape[2] == 1:
+        return False  # hooks have no stride along an axis of 1, and a stencil finds its rows in the ring by that
     is_private = before.stores == [x] and schedule.graph.users(x) == [after.anchor] and x not in others
     return is_private and (not isinstance(op, tuned.Gemm) or op.is_pointwise) and schedule.layouts[x].storage is x
 

@@ -134,6 +134,11 @@ def test_a_channel_that_weights_keep_out_leaves_no_rounding(folder, monkeypatch,
     assert_close(y, expected, 1e-5)
 
 
+def test_the_code_of_a_long_stride_stays_short(folder):
+    text = inputs(x=(1, 64, 512, 512)) + pool("x", "y", "pool: AVE kernel_size: 64 stride: 64")
+    assert max(map(len, demitasse.compile(write("net.prototxt", text)).plan.sources)) < 50_000
+
+
 FUNCTIONS = {"Exp": np.exp, "Log": np.log, "TanH": np.tanh, "Sigmoid": lambda x: 1 / (1 + np.exp(-x))}
 
 

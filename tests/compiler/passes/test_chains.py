@@ -112,3 +112,13 @@ def test_random_chains_are_right_at_any_size_on_any_threads(folder, monkeypatch,
         (alone,) = nets[0](x).values()
         for net in nets[1:]:
             np.testing.assert_array_equal(*net(x).values(), alone)
+
+
+@pytest.mark.parametrize("shape", [(9, 9, 1, 7), (9, 9, 7, 1), (9, 9, 1, 1), (1, 9, 7, 7)])
+def test_fixed_sizes_of_one(folder, monkeypatch, shape):
+    monkeypatch.setenv("DEMITASSE_TUNING", "force")
+    text = conv("x", "a", 8) + conv("a", "b", 8, "kernel_size: 3 pad: 1 group: 8") + conv("b", "y", 5)
+    files = model(folder, inputs(x=shape) + text)
+    net = files.compile(threads=2)
+    assert any(kernel.calls for kernel in net.memory.kernels)
+    files.check(net, x=normal(*shape))
