@@ -130,6 +130,7 @@ def test_written_hdf5(folder):
 
 
 def test_hdf5_weights_come_through_a_pipe(folder):
+    pytest.importorskip("h5py")
     write_hdf5_weights("weights.h5", {"fc": [np.arange(6, dtype=np.float32)]})
     with subprocess.Popen(["cat", "weights.h5"], stdout=subprocess.PIPE) as cat:
         [(name, blobs)] = read_weights(f"/dev/fd/{cat.stdout.fileno()}")
