@@ -11,6 +11,7 @@ _MOST_ROWS = 1024  # in one task, whose row addresses are on the stack
 _SPAN = 160  # the most terms that a sparse tile takes from one list, which counts them in bytes
 _SWEPT_ROWS = 64  # enough to repay bringing a panel one cache nearer
 _SHALLOW = 64  # terms, beside which finding where each sum goes would cost much
+# For each byte, the places of its set bits, one in each byte of a word.
 _PLACES = [hex(int.from_bytes(bytes(bit for bit in range(8) if byte >> bit & 1), "little")) for byte in range(256)]
 _SHORT_RUN = 32  # terms that are written out in full rather than looped over
 
