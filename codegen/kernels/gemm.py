@@ -73,8 +73,11 @@ def gemm(writer: Writer) -> Launch:
     tiles, panels = ceil_div(rows, tile.rows), ceil_div(outputs, width)
     pitch = round_up(hint(x.shape[1]), LINE_FLOATS) + LINE_FLOATS  # rows a power of two apart would share cache sets
     row_bytes = 4 * (pitch if packs else min(depth, 3 * channels))
-    most_tiles = max(1, min(_MOST_ROWS, target.l2_bytes // 3 // hint(row_bytes)) // tile.rows)
     weight_bytes = 4 * depth * op.outputs
+    # A block's inputs stay in the cache, unless that would leave too few rows to repay a pass over far weights.
+    cached_rows = min(_MOST_ROWS, target.l2_bytes // 3 // hint(row_bytes))
+    least_rows = _SWEPT_ROWS if weight_bytes > target.l2_bytes else 1
+    most_tiles = max(cached_rows // tile.rows, -(-least_rows // tile.rows))
     cycles = rows * depth * op.outputs // (2 * target.lanes)
     by_panels = tuned.splits_weights(depth * op.outputs, hint(x.count))
     least_tiles = _SWEPT_ROWS // tile.rows if weight_bytes > target.l2_bytes // 8 else 1  # each task fetches them anew

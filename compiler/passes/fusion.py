@@ -9,8 +9,10 @@ from demitasse.ir.graph import Graph
 from demitasse.ir.layout import Layout, has_adjacent_channels
 from demitasse.ir.schedule import Kernel, Schedule, elementwise_inputs, is_elementwise
 from demitasse.ir.value import Value
+from demitasse.support.sizes import hint
 
 _MOST_FUSED = 64  # values in one region or epilogue: past this, compile time grows and nothing is gained
+_MOST_PACKED = 2048  # channels of a product's prologue, whose results each thread holds for a block of rows
 
 
 def _is_anchor(value: Value) -> bool:
@@ -24,7 +26,9 @@ def _takes_prologue(anchor: Value, x: Value) -> bool:
         return isinstance(op, tuned.Correlation)
     if isinstance(op, gpu.PackedConv):  # its reads are still under way when it would have to compute on them
         return False
-    return op.is_pointwise if isinstance(op, tuned.Gemm) else isinstance(op, tuned.Tuned | ops.Reduce)
+    if isinstance(op, tuned.Gemm):
+        return op.is_pointwise and hint(x.shape[1]) <= _MOST_PACKED
+    return isinstance(op, tuned.Tuned | ops.Reduce)
 
 
 def _reads_elementwise(user: Value, value: Value) -> bool:
