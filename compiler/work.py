@@ -4,13 +4,16 @@ from demitasse.ir import ops, tuned
 from demitasse.ir.layout import Layout
 from demitasse.ir.schedule import Chain, Kernel, occupies_memory
 from demitasse.ir.value import Value
-from demitasse.support.sizes import Size, ceil_div, product
+from demitasse.support.sizes import Size, product
 
 
 def _winograd_products(pixels: Value, windows: tuple[ops.Window, ...], block: tuple[int, ...], pool: int = 1) -> Size:
     """For one input channel and all the output channels."""
-    sides = zip(pixels.shape[2:], windows, block, strict=True)
-    return product([*pixels.shape[:2], *(ceil_div(n * pool, length) * (length + w.size - 1) for n, w, length in sides)])
+    points = (
+        tuned.winograd_blocks(extent * pool, length, window.dilation) * (length + window.size - 1)
+        for extent, window, length in zip(pixels.shape[2:], windows, block, strict=True)
+    )
+    return product([*pixels.shape[:2], *points])
 
 
 def _terms(anchor: Value) -> Size:

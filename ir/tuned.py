@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from demitasse.ir.ops import Window, window_places
 from demitasse.ir.value import Map, Op
-from demitasse.support.sizes import Shape, Size, product
+from demitasse.support.sizes import Shape, Size, minimum, product
 
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
 FILTER_CHANNELS = 96  # inputs, and outputs, whose filters' Winograd gradients one task sums
@@ -17,6 +17,12 @@ _PANEL_RATIO = 4
 def splits_weights(weights: int, inputs: int) -> bool:
     """Whether threads share out a product's weights rather than its pixels, which are dearer to pass between cores."""
     return weights > _PANEL_RATIO * inputs
+
+
+def winograd_blocks(extent: Size, length: int, dilation: int) -> Size:
+    """Those that cover an axis. A block's pixels lie `dilation` apart, so that many blocks interleave."""
+    whole = extent // (length * dilation) * dilation
+    return whole + minimum(extent - whole * length, dilation)
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,8 @@ def winograd(writer: Writer) -> Launch:
     points, panel_width = spans[0] * spans[1], tile.vectors * target.lanes
     channels, outputs = hint(x.shape[1]) // op.groups, op.outputs // op.groups
     depth, lines = hint(round_up(channels, DEPTH_STEP)), hint(round_up(channels, LINE_FLOATS))
-    down, across = (
-        ceil_div(extent * op.pool, length) for extent, length in zip((height, width), op.block, strict=True)
-    )
+    dilations = [window.dilation for window in op.windows]
+    down, across = map(tuned.winograd_blocks, (height * op.pool, width * op.pool), op.block, dilations)
     blocks = batch * down * across
     tiles, panels = ceil_div(blocks, tile.rows), hint(ceil_div(outputs, panel_width))
 
@@ -39,7 +38,9 @@ def winograd(writer: Writer) -> Launch:
     threads = hint(writer.threads)
     uneven = -hint(tiles) % threads / max(hint(tiles), 1)
     by_panels |= uneven > (threads - 1) * _TRANSFORM_OUTPUTS / (outputs + 2 * _TRANSFORM_OUTPUTS)
-    tasks = writer.share_product(tiles, most_tiles, panels * op.groups, cycles, by_panels, repeats_work=True)
+    tasks = writer.share_product(
+        tiles, most_tiles, panels * op.groups, cycles, by_panels, repeats_work=True, least_tiles=least
+    )
 
     held = minimum(most_tiles, tiles)
     # One more line than needed, so that the points do not share cache sets.
@@ -57,6 +58,7 @@ def winograd(writer: Writer) -> Launch:
         "output": writer.output.function(arguments, [0, 2, 3, 1]),
         "spans": spans,
         "block": op.block,
+        "dilations": dilations,
         "pool": op.pool,
         "block_floats": block_floats,
         "forward": [arithmetic(matrix.input) for matrix in matrices],
@@ -68,7 +70,7 @@ def winograd(writer: Writer) -> Launch:
     }
     sizes = "x".join(str(window.size) for window in op.windows)
     name = f"winograd F({op.block[0]}x{op.block[1]},{sizes}) {tile}" + ", max pool" * (op.pool > 1)
-    return Launch("winograd", name, tasks, variables)
+    return Launch("winograd", "dilated " * (max(dilations) > 1) + name, tasks, variables)
 
 
 def winograd_weights(writer: Writer) -> Launch:

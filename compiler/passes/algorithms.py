@@ -33,8 +33,8 @@ def expected_shape(value: Value) -> tuple[int, ...]:
     return tuple(max(size, 1) for size in (*hints(value.shape[:2]), *extents))
 
 
-def _suits_winograd(windows: tuple[ops.Window, ...]) -> bool:
-    return len(windows) == 2 and all(window.stride == window.dilation == 1 for window in windows)
+def _suits_winograd(windows: tuple[ops.Window, ...], may_dilate: bool = False) -> bool:
+    return len(windows) == 2 and all(w.stride == 1 and (may_dilate or w.dilation == 1) for w in windows)
 
 
 def _is_given(x: Value) -> bool:
@@ -133,7 +133,7 @@ class _Chooser:
         outputs, channels, *taps = hints(op.result(x.shape, g.shape))
         result, each = expected_shape(g), outputs // op.groups
         choice = _suits_winograd(op.windows) and costs.winograd_filters(
-            self.target, result, tuple(taps), channels, op.groups
+            self.target, result, op.windows, channels, op.groups
         )
         pixels = math.prod(result) // outputs
         direct = costs.contraction(self.target, each, pixels, channels * math.prod(taps), op.groups)
@@ -252,14 +252,15 @@ class _Chooser:
     def winograd(self, conv: Value, pool: int = 1, to_beat: float | None = None) -> Value | None:
         op, (x, filters) = conv.op, conv.inputs
         assert isinstance(op, ops.Conv)
-        outputs, channels, *sizes = hints(filters.shape)
-        if not _suits_winograd(op.windows) or op.groups == outputs > 1:
+        outputs, channels, *_ = hints(filters.shape)
+        if not _suits_winograd(op.windows, may_dilate=pool == 1) or op.groups == outputs > 1:
             return None
-        choice = costs.winograd(
-            self.target, expected_shape(conv), tuple(sizes), channels, op.groups, pool, self.threads
-        )
+        choice = costs.winograd(self.target, expected_shape(conv), op.windows, channels, op.groups, pool, self.threads)
         if not choice or not (self.force or choice.cycles < (to_beat or self.direct(conv).cycles)):
             return None
+        if op.groups == 1 and (count := self.depth_parts(channels, channels)) > 1:
+            parts = ops.Conv(op.windows, count)(x, regrouping.split_filters(filters, count))
+            return None if pool > 1 else regrouping.summed(self.convolution(parts), count)
         weights = packing.winograd_panels(filters, op.groups, choice.tile.vectors * self.target.lanes, choice.block)
         return tuned.Winograd(op.windows, outputs, op.groups, choice.tile, choice.block, pool)(x, weights)
 

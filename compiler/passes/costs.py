@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
-from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile, splits_weights
+from demitasse.ir.ops import Window
+from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile, splits_weights, winograd_blocks
+from demitasse.support.sizes import hints
 
 # A core is taken to start two multiply-adds and two loads a cycle, each multiply-add lasting four. The other figures
 # were fitted to timings of single layers on Zen 3.
@@ -148,31 +150,32 @@ def contraction(target: Target, rows: int, depth: int, columns: int, groups: int
 
 
 def _blocks(
-    result: tuple[int, ...], sizes: tuple[int, ...], multiple: int
+    result: tuple[int, ...], windows: tuple[Window, ...], multiple: int
 ) -> Iterator[tuple[tuple[int, ...], int, int]]:
     """Each Winograd block that saves anything, its number of points, and how many cover the result."""
     batch, _, *extents = result
+    sizes, dilations = [window.size for window in windows], [window.dilation for window in windows]
     lengths = [range(multiple, (MOST_POINTS + 1 - size if size > 1 else multiple) + 1, multiple) for size in sizes]
     for block in itertools.product(*lengths):
         if min((length for length, size in zip(block, sizes, strict=True) if size > 1), default=1) > 1:
             points = math.prod(length + size - 1 for length, size in zip(block, sizes, strict=True))
-            yield block, points, batch * math.prod(-(-extent // n) for extent, n in zip(extents, block, strict=True))
+            yield block, points, batch * math.prod(hints(map(winograd_blocks, extents, block, dilations)))
 
 
 def winograd(
     target: Target,
     result: tuple[int, ...],
-    sizes: tuple[int, ...],
+    windows: tuple[Window, ...],
     channels: int,
     groups: int,
     multiple: int,
     threads: int,
 ) -> Choice | None:
-    """The best block, in multiples of `multiple`, for filters of these `sizes` over `channels` per group."""
+    """The best block, in multiples of `multiple`, for these `windows` over `channels` per group."""
     depth, outputs = math.ceil(channels / DEPTH_STEP) * DEPTH_STEP, result[1] // groups
     vectors_in, vectors_out = (groups * math.ceil(side / target.lanes) for side in (channels, outputs))
     choices = []
-    for block, points, blocks in _blocks(result, sizes, multiple):
+    for block, points, blocks in _blocks(result, windows, multiple):
         products = _product(target, blocks, depth, outputs, groups * points, sharers=threads / groups)
         # Threads that share a tile of blocks each transform its inputs.
         repeats = max(threads / groups / math.ceil(blocks / products.tile.rows), 1)
@@ -182,7 +185,7 @@ def winograd(
 
 
 def winograd_filters(
-    target: Target, result: tuple[int, ...], sizes: tuple[int, ...], channels: int, groups: int
+    target: Target, result: tuple[int, ...], windows: tuple[Window, ...], channels: int, groups: int
 ) -> Choice | None:
     """Likewise for the gradient of those filters. Each side is transformed again for each piece of the other."""
     sides = (channels, result[1] // groups)
@@ -191,7 +194,7 @@ def winograd_filters(
     )
     filters = channels * math.ceil(sides[1] / target.lanes)
     choices = []
-    for block, points, blocks in _blocks(result, sizes, 1):
+    for block, points, blocks in _blocks(result, windows, 1):
         products = _product(target, channels, blocks, sides[1], groups * points, cached=True)
         transforms = groups * points * (blocks * vectors + filters) * _TRANSFORM_CYCLES
         choices.append(Choice(products.cycles + transforms, products.tile, block))

@@ -42,6 +42,9 @@ KERNELS = {
     "planes": ("direct", 3, conv("x", "y", 20, "kernel_size: 2 pad: 1 stride: 2")),
     "grouped": ("direct", 18, conv("x", "y", 34, "kernel_size: 3 stride: 2 pad: 1 group: 2")),
     "winograd": ("winograd", 17, conv("x", "y", 35, THREE)),
+    "dilated winograd": ("dilated winograd", 17, conv("x", "y", 35, "kernel_size: 3 pad: 3 dilation: 3")),
+    "unevenly dilated": ("dilated winograd", 9, conv("x", "y", 8, "kernel_size: [2, 5] pad: [4, 5] dilation: [5, 2]")),
+    "deep winograd": ("winograd", 192, conv("x", "y", 19, THREE)),
     "winograd pool": (
         ", max pool",
         5,
@@ -167,7 +170,7 @@ def to_bfloat16(x):
     ("algorithm", "shape", "text"),
     [
         ("bf16 direct", (2, 70, 5, 9), conv("x", "y", 67, "kernel_size: 1")),
-        ("bf16 direct", (1, 6, 9, 9), conv("x", "y", 20, THREE + " dilation: 2")),
+        ("bf16 direct", (1, 6, 9, 9), conv("x", "y", 20, THREE + " dilation: 2 stride: 2")),
         ("bf16 matmul", (13, 134), fully_connected("x", "y", 273)),
         ("bf16 matvec", (2, 1043), fully_connected("x", "y", 273)),
     ],
@@ -194,8 +197,9 @@ def test_two_terms_share_a_vector_when_outputs_are_few(folder, target, halves):
     files.check(net, x=normal(1, 42, 9, 11))
 
 
-def test_an_image_too_large_for_the_cache(folder):
-    files = model(folder, inputs(x=(1, 20, 250, 230)) + conv("x", "y", 24, THREE))
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_an_image_too_large_for_the_cache(folder, dilation):
+    files = model(folder, inputs(x=(1, 20, 250, 230)) + conv("x", "y", 24, f"{THREE} dilation: {dilation}"))
     net = files.compile(threads=2)
     assert any("expect_pixels" in source for source in net.plan.sources)
     files.check(net, x=normal(1, 20, 250, 230))

@@ -32,7 +32,8 @@ def chosen(value, target, tuning="auto"):
     [
         (conv(1), tuned.Gemm),
         (conv(3), tuned.Winograd),
-        (conv(3, dilation=2), tuned.Gemm),
+        (conv(3, dilation=2), tuned.Winograd),
+        (conv(3, stride=2, dilation=2), tuned.Gemm),
         (conv(3, groups=64), tuned.Stencil),
         (ops.Pool("max", windows(2, 2))(conv(3)), tuned.Winograd),
         (ops.Pool("max", windows(3, 2))(x), tuned.Stencil),
