@@ -1,6 +1,6 @@
 """Pointwise convolution by Winograd's inner product, on rows that each task first scales and packs."""
 
-from demitasse.codegen.kernels.gemm import tile_outputs
+from demitasse.codegen.kernels.gemm import panel_ends
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
@@ -54,6 +54,6 @@ def crossed(writer: Writer) -> Launch:
         "reads_ahead": (tile.rows + 6 + op.sparse) * tile.vectors + 4 <= target.registers,
         "whole_inputs": channels % target.lanes == 0,
         "prefetches": prefetches,
-        **tile_outputs(writer, tile, op.outputs),
+        "panel_ends": panel_ends(writer, tile, op.outputs),
     }
     return Launch("crossed", f"{'sparse ' * op.sparse}crossed {tile}", tasks, variables)

@@ -1,5 +1,7 @@
 """Direct convolution and matrix products: register tiles of pixels by output channels, with no im2col copy."""
 
+from typing import Any
+
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
@@ -16,13 +18,21 @@ _PLACES = [hex(int.from_bytes(bytes(bit for bit in range(8) if byte >> bit & 1),
 _SHORT_RUN = 32  # terms that are written out in full rather than looped over
 
 
-def tile_outputs(writer: Writer, tile: tuned.Tile, outputs: int, is_known: bool = False) -> dict[str, bool]:
-    """What the templates' `output_tile` macro asks. The count of outputs `is_known` if the source has it."""
+def panel_ends(writer: Writer, tile: tuned.Tile, outputs: int) -> dict[str, Any]:
+    """What the templates' `output_tile` macro asks. `lengths` are those of the vectors, for each kind of panel.
+
+    Part of a vector is stored much faster if its length is in the source, so such a last panel has code of its own.
+    """
     lanes = writer.target.lanes
+    whole_panels, spare = divmod(outputs, tile.vectors * lanes)
+    whole, whole_vectors = [lanes] * tile.vectors, spare % lanes == 0
+    last = [min(spare - start, lanes) for start in range(0, spare, lanes)]
     return {
-        "ragged": outputs % (tile.vectors * lanes) != 0,
-        "whole_vectors": outputs % lanes == 0,
-        "in_registers": (is_known or outputs % lanes == 0) and not writer.output.has_long_functions,
+        "ragged": spare > 0,
+        "whole_vectors": whole_vectors,
+        "may_end_early": whole_vectors and spare > 0,
+        "lengths": [whole] if whole_vectors else [whole, last] if whole_panels else [last],
+        "in_registers": not writer.output.has_long_functions,
     }
 
 
@@ -101,6 +111,7 @@ def gemm(writer: Writer) -> Launch:
     if packs:
         arguments.add(pitch=pitch, all_channels=x.shape[1], packed_start=listed_floats)
     prefetches = 0 if is_small else writer.prefetches(tile, uses, 2 if op.sparse else DEPTH_STEP)
+    results = tuned.Tile(tile.rows, (tile.vectors + 1) // 2) if op.folded else tile
     variables = {
         "tile": tile,
         "most_rows": _MOST_ROWS,
@@ -115,12 +126,12 @@ def gemm(writer: Writer) -> Launch:
         "places": _PLACES,
         "pairs": op.pairs,
         "folded": op.folded,
-        "outputs": outputs,
         "looped": run > unrolled,
         "unrolled": unrolled,
         "feeds": writer.feeds,
         "flat": len(flat) <= 1,
-        **tile_outputs(writer, tile, outputs, is_known=op.folded),
+        "results": results,
+        "panel_ends": panel_ends(writer, results, outputs),
         "prefetches": prefetches,
     }
     kinds = [kind for kind, holds in {"sparse": op.sparse, "bf16": op.pairs, "folded": op.folded}.items() if holds]
