@@ -22,7 +22,7 @@ from demitasse.compiler.passes.layout import insert_copies
 from demitasse.compiler.passes.pieces import hoist_running_sums, in_pieces
 from demitasse.compiler.passes.pooling import hoist_pooling, pair_maxima
 from demitasse.compiler.passes.recompute import recompute
-from demitasse.compiler.passes.reductions import factor_sums, split_reductions
+from demitasse.compiler.passes.reductions import factor_sums, join_sums_of_products, split_reductions
 from demitasse.compiler.passes.simplify import simplify
 from demitasse.compiler.passes.static import split_prepare
 from demitasse.compiler.passes.storage import assign_storage
@@ -38,7 +38,8 @@ from demitasse.support.sizes import hints
 
 
 def optimize(graph: Graph, options: Options, has_gradients: bool = False) -> Graph:
-    graph = decompose(fold_constants(simplify(factor_sums(graph) if has_gradients else graph)))
+    graph = simplify(factor_sums(graph) if has_gradients else graph)
+    graph = decompose(fold_constants(join_sums_of_products(graph) if has_gradients else graph))
     graph = hoist_pooling(hoist_strides(graph))
     if options.target.is_gpu:
         graph = choose_gpu_algorithms(graph, options.target, options.tuning)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
-from demitasse.compiler.passes import costs, decompose, packing, regrouping
+from demitasse.compiler.passes import costs, decompose, packing, regrouping, reshaping
 from demitasse.compiler.passes.correlations import correlate
 from demitasse.compiler.passes.pooling import halves
 from demitasse.compiler.passes.static import Static
@@ -22,7 +22,9 @@ _BYTES_PER_TERM = 1024  # of cache: for one panel, the next, and the inputs
 _MOST_PARTS = 12
 _DEEPEST_CROSSED = 2048  # terms: its rounding error, and the cache that a tile takes, grow with them
 _MANY_ROWS = 32
+_MANY_USES = 4  # of weights in one run, as by time steps, which repay packing them anew
 _WIDEST_DEPTHWISE = 7  # columns whose sums all fit in registers
+_SEPARABLE = 8  # windows that share a pixel along each axis, from which pooling takes one axis at a time
 _FEW_PLANES = 8
 _LEAST_SPARSE = 32  # channels: with fewer, finding the zeros costs what skipping them saves
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
@@ -48,6 +50,11 @@ def _is_source(x: Value) -> bool:
     return isinstance((x.inputs[0] if isinstance(x.op, ops.Slice) else x).op, ops.Source)
 
 
+def _is_reused(weights: Value, rewriting: Rewriting) -> bool:
+    products = sum(isinstance(user.op, ops.Matmul) for user in rewriting.users(weights))
+    return products >= _MANY_USES and all(isinstance(size, int) for size in weights.shape)
+
+
 def _added(sums: Value, parts: int) -> Value:
     """The total of partial sums that lie one above another."""
     shape = (sums.shape[0] // parts, *sums.shape[1:])
@@ -61,6 +68,10 @@ def pooling(pool: Value, x: Value) -> Value:
         return decompose.pool(x, op)
     if pool.shape[2:] == (1, 1) and tuple(w.size + w.before for w in op.windows) == x.shape[2:]:
         return decompose.pool(x, op) if any(w.before for w in op.windows) else build.reduce(op.function, x, (2, 3))
+    vertical, horizontal = op.windows
+    if horizontal.size >= _SEPARABLE * horizontal.stride and vertical.size >= _SEPARABLE * vertical.stride:
+        rows = tuned.Stencil((vertical, ops.Window(1)), channels, op.function)(x)
+        return tuned.Stencil((ops.Window(1), horizontal), channels, op.function)(rows)
     return tuned.Stencil(op.windows, channels, op.function)(x)
 
 
@@ -96,14 +107,14 @@ class _Chooser:
             case Value(ops.ConvFilters() as op, (x, g)):
                 return self.conv_filters(x, g, op)
             case Value(ops.Matmul(), (a, b)):
-                return self.matmul(a, b)
+                return self.matmul(a, b, _is_reused(b, rewriting))
             case Value(ops.LRN() as op, (x,)):
                 return decompose.local_response(x, op, tuned.ChannelSum(op.size)(x * x))
         return decompose.to_plain_loops(value, rewriting)
 
-    def matmul(self, a: Value, b: Value) -> Value:
+    def matmul(self, a: Value, b: Value, is_reused: bool) -> Value:
         filters = b.inputs[0] if isinstance(b.op, ops.Transpose) else build.transpose(b, (1, 0))
-        if not self.is_static(b):
+        if not (self.is_static(b) or is_reused):
             # Packing is now paid for on every run, so the smaller operand is packed, or both piece by piece.
             if not isinstance(b.op, ops.Transpose) or isinstance(a.op, ops.Transpose):
                 first = a.inputs[0] if isinstance(a.op, ops.Transpose) else build.transpose(a, (1, 0))
@@ -164,11 +175,12 @@ class _Chooser:
         if is_depthwise(conv):
             return tuned.Stencil(op.windows, outputs, "dot")(x, packing.panels(filters, 1, self.target.lanes))
         count = math.gcd(op.groups, max(self.target.lanes // (outputs // op.groups), 1))
-        if transformed := self.winograd(
-            regrouping.merged(x, filters, op, count) if count > 1 else conv
-        ) or self.strided_winograd(conv):
-            return transformed
-        return self.product(x, filters, op.windows, op.groups)
+        return (
+            self.winograd(regrouping.merged(x, filters, op, count) if count > 1 else conv)
+            or self.strided_winograd(conv)
+            or self.winograd_as_images(conv)
+            or self.product(x, filters, op.windows, op.groups)
+        )
 
     def product(self, x: Value, filters: Value, windows: tuple[ops.Window, ...], groups: int) -> Value:
         conv = ops.Conv(windows, groups)(x, filters)
@@ -273,7 +285,17 @@ class _Chooser:
         ):
             return None
         copying = costs.COPY_CYCLES * math.prod(expected_shape(x))
-        return self.winograd(decompose.without_stride(x, filters, op), to_beat=self.direct(conv).cycles - copying)
+        return self.winograd(reshaping.without_stride(x, filters, op), to_beat=self.direct(conv).cycles - copying)
+
+    def winograd_as_images(self, conv: Value) -> Value | None:
+        op, (x, filters) = conv.op, conv.inputs
+        assert isinstance(op, ops.Conv)
+        if len(op.windows) in (0, 2):
+            return None
+        images = reshaping.as_images(x, filters, op)
+        copying = costs.COPY_CYCLES * math.prod(expected_shape(images.inputs[0])) * (len(op.windows) > 2)
+        transformed = self.winograd(images, to_beat=self.direct(conv).cycles - copying)
+        return transformed and reshaping.from_images(transformed, conv)
 
 
 def choose_algorithms(graph: Graph, target: Target, threads: int = 1, tuning: str = "auto") -> Graph:

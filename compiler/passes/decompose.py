@@ -91,27 +91,6 @@ def conv_filters(x: Value, g: Value, op: ops.ConvFilters) -> Value:
     return build.move_axis(sums, rank + 1, 1)
 
 
-def without_stride(x: Value, filters: Value, op: ops.Conv) -> Value:
-    """The same convolution with stride 1 and smaller filters, on an input whose phases of the stride are channels."""
-    taps = [-(-window.size // window.stride) for window in op.windows]
-
-    def phases_as_channels(y: Value, extents: list[Size], before: list[int]) -> Value:
-        split: list[Size] = []
-        for axis, window in reversed(list(enumerate(op.windows, 2))):
-            wanted, start = extents[axis - 2] * window.stride, before[axis - 2]
-            # Never less than is wanted, whatever the size turns out to be.
-            after = wanted - start - y.shape[axis]
-            y = build.pad(y, axis, start, max(after, 0) if isinstance(after, int) else window.after + window.stride)
-            y, split = build.narrow(y, axis, 0, wanted), [extents[axis - 2], window.stride, *split]
-        y = reshape(y, (*y.shape[:2], *split))
-        y = build.transpose(y, (0, *range(2, y.rank, 2), 1, *range(3, y.rank, 2)))
-        return build.move_axis(reshape(y, (y.shape[0], *extents, product(y.shape[1 + len(taps) :]))), 1 + len(taps), 1)
-
-    extents = [places + count - 1 for places, count in zip(op.result(x.shape, filters.shape)[2:], taps, strict=True)]
-    x = phases_as_channels(x, extents, [window.before for window in op.windows])
-    return ops.Conv(tuple(map(Window, taps)))(x, phases_as_channels(filters, list(taps), [0] * len(taps)))
-
-
 def _phase_taps(filters: Value, axis: int, window: Window) -> Value:
     """Filters with one spatial axis split into (taps, in reverse; phases of the stride)."""
     before, after = filters.shape[:axis], filters.shape[axis + 1 :]

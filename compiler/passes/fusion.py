@@ -4,6 +4,8 @@ Elementwise values first gather into *regions*, each ending in a value that must
 then becomes the epilogue of the kernel that feeds it, else the prologue of the anchor that it feeds, else a kernel.
 """
 
+import math
+
 from demitasse.ir import gpu, ops, tuned
 from demitasse.ir.graph import Graph
 from demitasse.ir.layout import Layout, has_adjacent_channels
@@ -12,6 +14,7 @@ from demitasse.ir.value import Value
 from demitasse.support.sizes import hint
 
 _MOST_FUSED = 64  # values in one region or epilogue: past this, compile time grows and nothing is gained
+_MOST_REREAD = 4  # times that a prologue is computed for each element
 _MOST_PACKED = 2048  # channels of a product's prologue, whose results each thread holds for a block of rows
 
 
@@ -20,12 +23,14 @@ def _is_anchor(value: Value) -> bool:
 
 
 def _takes_prologue(anchor: Value, x: Value) -> bool:
-    """The direct convolution reads each input once per tap, so it takes one only when it has a single tap."""
+    """Not if it reads each input many times, as the direct convolution does unless it has a single tap."""
     op = anchor.op
     if x in anchor.inputs[1:]:
         return isinstance(op, tuned.Correlation)
     if isinstance(op, gpu.PackedConv):  # its reads are still under way when it would have to compute on them
         return False
+    if isinstance(op, tuned.Spread):
+        return math.prod(window.size / window.stride for window in op.windows) <= _MOST_REREAD
     if isinstance(op, tuned.Gemm):
         return op.is_pointwise and hint(x.shape[1]) <= _MOST_PACKED
     return isinstance(op, tuned.Tuned | ops.Reduce)

@@ -36,6 +36,37 @@ def factor_sum(value: Value, rewriting: Rewriting) -> Value | None:
     return math.prod(constants, start=value.op(terms)) if constants else None
 
 
+def _is_shallow_product(value: Value) -> bool:
+    """A weight's gradient over so few rows that it is larger than both its factors."""
+    match value:
+        case Value(ops.Matmul(), (Value(ops.Transpose()) as a, b)):
+            return hint(a.count + b.count) < hint(value.count)
+    return False
+
+
+def join_products(value: Value, rewriting: Rewriting) -> Value | None:
+    """a'b + c'd == [a; c]'[b; d], so a weight that many time steps share has its gradient written only once."""
+
+    def is_inner(term: Value) -> bool:
+        users = rewriting.users(term)
+        return len(users) == 1 and users[0].op == Map("add") and users[0].shape == term.shape
+
+    if value.op != Map("add") or is_inner(value):
+        return None
+    products, others, pending = [], [], list(value.inputs)
+    while pending:
+        term = pending.pop()
+        if term.op == Map("add") and is_inner(term):
+            pending += term.inputs
+        else:
+            (products if is_inner(term) and _is_shallow_product(term) else others).append(term)
+    if len(products) < 2:
+        return None
+    first = build.concat([product.inputs[0].inputs[0] for product in products], 0)
+    second = build.concat([product.inputs[1] for product in products], 0)
+    return sum(others, start=ops.Matmul()(build.transpose(first, (1, 0)), second))
+
+
 def split_reduction(value: Value, rewriting: Rewriting) -> Value | None:
     """Reduce each image, or each row of a large one, and then the partial results."""
     if not isinstance(value.op, ops.Reduce) or len(value.op.axes) < 2:
@@ -55,6 +86,10 @@ def split_reduction(value: Value, rewriting: Rewriting) -> Value | None:
 
 def factor_sums(graph: Graph) -> Graph:
     return graph.rewrite(factor_sum)
+
+
+def join_sums_of_products(graph: Graph) -> Graph:
+    return graph.rewrite(join_products)
 
 
 def split_reductions(graph: Graph) -> Graph:

@@ -55,6 +55,8 @@ KERNELS = {
     "chain": (" > depthwise 3x3 > sparse direct", 7, EXPANDED + conv("c", "y", 35)),
     "crossed chain": (" > depthwise 3x3 > sparse crossed", 7, EXPANDED + conv("c", "y", 171)),
     "pool": ("max pool", 17, pool("x", "y", "kernel_size: 3 stride: 2 pad: 1")),
+    "separable pool": ("pool 1x9", 17, pool("x", "y", "kernel_size: 9 pad: 4")),
+    "separable mean": ("pool 1x9", 17, pool("x", "y", "pool: AVE kernel_size: 9 pad: 4")),
     "lrn": ("channel window", 33, layer("LRN", settings="lrn_param { alpha: 1 }")),
 }
 
@@ -80,6 +82,15 @@ def test_images(folder, target, name):
     assert runs(nets[0], algorithm)
     for index, size in enumerate(sizes):
         files.check(nets[index % 4], x=normal(1 + index % 3, channels, *size))
+
+
+@pytest.mark.parametrize("extents", [(19,), (4, 7, 9)])
+def test_lines_and_volumes(folder, target, extents):
+    files = model(folder, inputs(x=(2, 10, *extents)) + conv("x", "y", 18, THREE + " group: 2"))
+    net = files.compile(target=target, threads=3, dynamic=True)
+    assert runs(net, "winograd")
+    for batch, change in enumerate((0, -3, 2), 1):
+        files.check(net, x=normal(batch, 10, *(extent + change for extent in extents)))
 
 
 @pytest.mark.parametrize(("batch", "algorithm"), [(1, "matvec"), (13, "matmul")])

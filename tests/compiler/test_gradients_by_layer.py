@@ -190,6 +190,11 @@ NETS = {
     + layer("TanH", "a", "b", "loss_weight: 0.25")
     + layer("Eltwise", "a b", "c")
     + pool("c", "h", "pool: MAX kernel_size: 2 stride: 2"),
+    "time steps": layer("Reshape", "x", "a", "reshape_param { shape { dim: [5, 2, 20] } }")
+    + layer("Reduction", "a", "sums", "reduction_param { axis: 2 }")
+    + layer("Threshold", "sums", "c", "threshold_param { threshold: -3 }")
+    + layer("LSTM", "a c", "b", "recurrent_param { num_output: 12 }")
+    + layer("Reshape", "b", "h", "reshape_param { shape { dim: [2, -1] } }"),
     "shared": with_settings(conv("x", "a", 4), 'param { name: "w" }')
     + layer("TanH", "a", "b")
     + with_settings(conv("b", "h", 4), 'param { name: "w" }'),

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from demitasse.compiler.passes.decompose import decompose, to_plain_loops, without_stride
+from demitasse.compiler.passes.decompose import decompose, to_plain_loops
 from demitasse.ir import ops
 from demitasse.ir.ops import Window
 from helpers import assert_leaves_alone, assert_rewrites, assert_same_values, given, graph, parameter, windows
@@ -60,11 +60,3 @@ def test_deconvolution(size):
         both = (Window(size, stride, pad, pad, dilation), Window(2, 2))
         extents = tuple(w.stride * (n - 1) + w.span - 2 * w.before for w, n in zip(both, x.shape[2:], strict=True))
         assert_decomposes(ops.Deconv(both, groups, extents)(x, parameter("w", 4, 3, size, 2)))
-
-
-@pytest.mark.parametrize(("size", "stride", "pad"), [(3, 2, 0), (7, 2, 3), (5, 3, 1), (4, 2, 2)])
-def test_a_stride_becomes_channels(size, stride, pad):
-    op, filters = ops.Conv(windows(size, stride, pad, pad)), parameter("w", 3, 4, size, size)
-    unstrided = without_stride(x, filters, op)
-    assert [window.stride for window in unstrided.op.windows] == [1, 1]
-    assert_same_values(graph(y=op(x, filters)), graph(y=unstrided))

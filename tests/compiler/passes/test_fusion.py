@@ -57,6 +57,18 @@ def test_only_a_pointwise_convolution_takes_a_prologue():
     assert kernels(graph(y=conv(abs(image), 3))) == ["abs", "[gemm]", "output"]
 
 
+def test_an_anchor_that_would_repeat_or_hold_too_much_takes_no_prologue():
+    def takes_prologue(op, channels, *weights):
+        pixels = build.move_axis(given("pixels", 1, 6, 6, channels), 3, 1)
+        return any(kernel.prologue for kernel in schedule(graph(y=op(abs(pixels), *weights))).kernels)
+
+    assert takes_prologue(tuned.Spread(windows(3, 2), "sum", (13, 13)), 8)
+    assert not takes_prologue(tuned.Spread(windows(3), "sum", (8, 8)), 8)
+    pointwise = tuned.Gemm(windows(1), 8, 1, tuned.Tile(4, 1))
+    assert takes_prologue(pointwise, 512, parameter("w", 1, 1, 512, 8))
+    assert not takes_prologue(pointwise, 4096, parameter("w", 1, 1, 4096, 8))
+
+
 def test_a_residual_sum_joins_the_later_convolution():
     a = conv(abs(image), 3)
     before = graph(y=conv(build.maximum(conv(a, 1) + a, 0), 3))
