@@ -1,5 +1,6 @@
 """Windows within each channel (depthwise convolution, pooling and their gradients), and across channels (LRN)."""
 
+import math
 from typing import Any
 
 from demitasse.codegen.kernels.writer import Launch, Writer
@@ -11,6 +12,7 @@ from demitasse.support.sizes import Size, hint, product, round_up
 
 _MOST_UNROLLED = 7  # columns of a window
 _BAND, _CHUNK = 8, 128  # rows and channels; measured on 3x3 windows
+_IN_ORDER = 64  # floats within which the processor's prefetcher does not mind the order of reads
 _PIXELS = 4  # in flight in the LRN kernel, so that a load never follows the store of the same floats too closely
 
 
@@ -75,6 +77,8 @@ def correlation(writer: Writer) -> Launch:
     assert isinstance(op, tuned.Correlation)
     (vertical, horizontal), (units, channels, sums, _), width = op.windows, writer.kernel.shape, hint(g.shape[3])
     most = max(min(writer.target.registers - horizontal.size - 4, 8), 1)
+    if sums == 2:  # with one tap, pixels share nothing, and memory is fastest read in order
+        most = min(most, math.ceil(_IN_ORDER / max(hint(channels), 1)))
     pixels = min(range(most, 0, -1), key=lambda count: -(-width // count) * (count + 3))
     arguments.add(channels=channels, height=g.shape[2], width=g.shape[3], in_height=x.shape[2], in_width=x.shape[3])
     arguments.add(pieces=op.pieces)
