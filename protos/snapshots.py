@@ -13,7 +13,7 @@ from demitasse.protos.hdf5 import FAILURES, is_hdf5, reading_hdf5, writing_hdf5
 from demitasse.protos.schema import message_class
 from demitasse.protos.weights import Array, StoredBlob, decode, packed_blob, stored_blob
 from demitasse.support.errors import Error
-from demitasse.support.files import StrPath, reading, replacing
+from demitasse.support.files import StrPath, read_peeked, reading, replacing
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def read_solver_state(path: StrPath) -> SolverState:
     with reading(path) as file:
         if is_hdf5(file):
             return _read_hdf5(file, path)
-        state = decode(file.read(), "weights.SolverState", path)
+        state = decode(read_peeked(file), "weights.SolverState", path)
     if not state.HasField("iter"):
         raise Error(f"{path}: this is not a .solverstate; to start from a .caffemodel, give it as the weights")
     history = [stored_blob(blob, str(path)) for blob in state.history]

@@ -15,7 +15,7 @@ from demitasse.protos import wire
 from demitasse.protos.hdf5 import FAILURES, is_hdf5, reading_hdf5, writing_hdf5
 from demitasse.protos.schema import Message, message_class
 from demitasse.support.errors import Error, quoted
-from demitasse.support.files import StrPath, read_bytes, reading, replacing
+from demitasse.support.files import StrPath, read_bytes, read_peeked, reading, replacing
 from demitasse.support.packages import format_library
 from demitasse.support.sizes import shape_text
 
@@ -48,7 +48,7 @@ def read_weights(path: StrPath) -> StoredLayers:
     with reading(path) as file:
         if is_hdf5(file):
             return _read_hdf5(file, path)
-        net = decode(file.read(), "weights.Net", path)
+        net = decode(read_peeked(file), "weights.Net", path)
     layers = [*net.layer, *(old.layer if old.HasField("layer") else old for old in net.layers)]
     if not layers:
         raise Error(f"{path}: it holds no layers; expected a .caffemodel")

@@ -72,6 +72,14 @@ def read_bytes(path: StrPath) -> bytes:
         return file.read()
 
 
+def read_peeked(file: "io.BufferedReader[Any]") -> bytes:
+    """All of a file that has been peeked at. Joining it to what that buffered would copy it once more."""
+    if file.seekable():
+        file.seek(0, os.SEEK_END)
+        file.seek(0)
+    return file.read()
+
+
 def read_text(path: StrPath, expected: str, errors: str = "replace") -> str:
     """UTF-8 with any line endings, and perhaps a byte-order mark. `expected` says what it should have been."""
     with reading(path) as file, io.TextIOWrapper(file, "utf-8-sig", errors) as decoded:
