@@ -25,6 +25,13 @@ def test_dropout_in_training(folder):
     assert_close(training(text, threads=1)(x), first, 0)
 
 
+def test_stochastic_pooling_lets_a_nan_through(folder):
+    x = np.ones((1, 1, 2, 4), np.float32)
+    x[0, 0, 1, 1] = np.nan
+    y = training(inputs(x=x.shape) + pool("x", "y", "pool: STOCHASTIC kernel_size: 2 stride: 2"))(x)["y"]
+    np.testing.assert_array_equal(y.ravel(), [np.nan, 1])
+
+
 def test_stochastic_pooling_picks_in_proportion_to_the_values(folder):
     x = np.tile([[1, 0], [3, 6]], (2, 4, 50, 50))
     y = training(inputs(x=x.shape) + pool("x", "y", "pool: STOCHASTIC kernel_size: 2 stride: 2"))(x)["y"]
