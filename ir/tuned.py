@@ -12,11 +12,17 @@ from demitasse.support.sizes import Shape, Size, minimum, product
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
 FILTER_CHANNELS = 96  # inputs, and outputs, whose filters' Winograd gradients one task sums
 _PANEL_RATIO = 4
+_CACHED_WEIGHTS = 16  # times the second-level cache: larger weights come from memory on every pass over them
 
 
 def splits_weights(weights: int, inputs: int) -> bool:
     """Whether threads share out a product's weights rather than its pixels, which are dearer to pass between cores."""
     return weights > _PANEL_RATIO * inputs
+
+
+def tiles_per_pass(weight_bytes: int, l2_bytes: int) -> int:
+    """The further away Winograd's weights are, the more tiles must share each pass over them."""
+    return 1 if weight_bytes <= l2_bytes // 2 else 4 if weight_bytes <= _CACHED_WEIGHTS * l2_bytes else 10
 
 
 def winograd_blocks(extent: Size, length: int, dilation: int) -> Size:

@@ -9,7 +9,6 @@ from demitasse.support.sizes import ceil_div, hint, hints, minimum, product, rou
 
 _TRANSFORM_OUTPUTS = 8  # transforming a block costs about as much as multiplying it for this many output channels
 _WEIGHT_CHUNK = 512  # filters transformed at a time, so that each point is written in runs
-_CACHED_WEIGHTS = 16  # times the second-level cache: larger weights come from memory on every pass over them
 
 
 def winograd(writer: Writer) -> Launch:
@@ -26,11 +25,8 @@ def winograd(writer: Writer) -> Launch:
     blocks = batch * down * across
     tiles, panels = ceil_div(blocks, tile.rows), hint(ceil_div(outputs, panel_width))
 
-    # The further away the weights are, the more tiles must share each pass over them.
     weight_bytes = 4 * points * depth * op.outputs
-    least = (
-        1 if weight_bytes <= target.l2_bytes // 2 else 4 if weight_bytes <= _CACHED_WEIGHTS * target.l2_bytes else 10
-    )
+    least = tuned.tiles_per_pass(weight_bytes, target.l2_bytes)
     most_tiles = max(least, target.l2_bytes // 3 // (4 * points * (lines + panel_width) * tile.rows))
     cycles = product([blocks, points, depth, op.outputs]) // (2 * target.lanes)
     by_panels = op.groups > 1 or hint(tiles) <= most_tiles * (weight_bytes > target.l2_bytes)

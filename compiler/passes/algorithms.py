@@ -300,4 +300,6 @@ class _Chooser:
 
 def choose_algorithms(graph: Graph, target: Target, threads: int = 1, tuning: str = "auto") -> Graph:
     """`tuning` "force" takes Winograd's algorithms however small the net, and "off" plain loops; both are for tests."""
+    weights = sum(4 * hint(value.count) for value in graph if isinstance(value.op, ops.Parameter))
+    target = costs.with_weights_of(target, weights)
     return graph.rewrite(decompose.to_plain_loops if tuning == "off" else _Chooser(target, threads, tuning == "force"))

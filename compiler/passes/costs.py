@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.ir.ops import Window
-from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile, splits_weights, winograd_blocks
+from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile, splits_weights, tiles_per_pass, winograd_blocks
 from demitasse.support.sizes import hints
 
 # A core is taken to start two multiply-adds and two loads a cycle, each multiply-add lasting four. The other figures
@@ -20,13 +20,16 @@ _COLD_PANELS = 3
 _SEARCH_CYCLES = 1  # to find the next term that is not zero
 _MARKING_CYCLES = 2.5  # per vector of inputs, to find its zeros
 _STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as in a packed product
-_WEIGHT_BYTES_PER_CYCLE = 7  # from memory, with every core reading
 _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
+_OUTER_CACHE_BYTES = 14  # per cycle, from the last one
+_CACHED_NET = 4  # times the second-level cache: weights that stay in the last one, once transformed
 _NEAREST_BYTES = 20 * 1024  # of weights that stay in the nearest one
 _NEAR_SHARE = 0.55  # of its arithmetic's time, for which a tile then waits on the caches
 _INSTRUCTIONS_PER_CYCLE = 4
 _LIST_INSTRUCTIONS = 5  # to take a term from a list
-_TRANSFORM_CYCLES = 4  # per Winograd point and vector, on the way in or out
+_POINT_CYCLES = 4  # per Winograd point and vector, on the way in or out
+_FAR_POINT_CYCLES = 6  # if the images outgrow the cache
+_PACKING_CYCLES = 4  # per vector of a packed product's operands, or of their points
 _SCALING_CYCLES = 4  # per vector of the inputs of a crossed product, and as much again to drop its zeros
 _SCALING_OVERHEAD = 450  # per tile of them
 _FOLDING_CYCLES = 0.5  # per vector of sums
@@ -45,6 +48,12 @@ class Choice:
     folded: bool = False
 
 
+def with_weights_of(target: Target, weight_bytes: int) -> Target:
+    """A small net's weights never come from further than the outer cache."""
+    is_cached = weight_bytes <= _CACHED_NET * target.l2_bytes
+    return replace(target, memory_bytes=_OUTER_CACHE_BYTES) if is_cached else target
+
+
 def _tiles(target: Target) -> Iterator[Tile]:
     """The sums, a term's weights or inputs, and one of the others must fit the registers; rows, the address ones."""
     for rows, vectors in itertools.product(range(8, 0, -1), range(1, 7)):
@@ -57,8 +66,8 @@ def _live_share(rows: int) -> float:
     return 0.72 + 0.03 * math.log(rows)
 
 
-def _with_fetching(compute: float, panels: int, panel_floats: int) -> float:
-    fetch = panels * panel_floats * 4 / _WEIGHT_BYTES_PER_CYCLE
+def _with_fetching(target: Target, compute: float, panels: int, panel_floats: int) -> float:
+    fetch = panels * panel_floats * 4 / target.memory_bytes
     # Nothing has sent for the first panels.
     return max(compute, fetch) + min(compute, fetch) / 3 + _COLD_PANELS * fetch / panels
 
@@ -96,7 +105,7 @@ def _product(
         each += _SHARED_LINE_CYCLES * tile.rows * (swept and width < columns and width % LINE_FLOATS != 0)
         compute = math.ceil(rows / tile.rows) * panels * each
         idle = max(sharers * count / (math.ceil(rows / tile.rows) * panels), 1)
-        return idle * (compute if cached else _with_fetching(compute, panels, depth * width))
+        return idle * (compute if cached else _with_fetching(target, compute, panels, depth * width))
 
     tiles = (tile for tile in _tiles(target) if not one_panel or tile.vectors == math.ceil(columns / target.lanes))
     return min((Choice(cycles(tile), tile, sparse=sparse) for tile in tiles), key=lambda choice: choice.cycles)
@@ -136,7 +145,7 @@ def crossed(target: Target, pixels: int, depth: int, outputs: int, sparse: bool,
         tiles = math.ceil(pixels / tile.rows)
         repeats = min(threads if splits_weights(outputs, pixels) else math.ceil(threads / tiles), panels)
         each = repeats * packing + panels * (steps * step + _TILE_OVERHEAD + 2 * sums)
-        return _with_fetching(tiles * each, panels, depth * width)
+        return _with_fetching(target, tiles * each, panels, depth * width)
 
     # Three rows of weights, the inputs and their sums take registers too; and a tile's rows must fit in one vector.
     tiles = [Tile(rows, vectors) for rows in range(min(target.lanes, 10), 1, -1) for vectors in range(1, 4)]
@@ -146,7 +155,7 @@ def crossed(target: Target, pixels: int, depth: int, outputs: int, sparse: bool,
 
 def contraction(target: Target, rows: int, depth: int, columns: int, groups: int = 1) -> Choice:
     product = _product(target, rows, depth, columns, groups, cached=True)
-    return Choice(product.cycles + groups * depth * (rows + columns) / target.lanes * _TRANSFORM_CYCLES, product.tile)
+    return Choice(product.cycles + groups * depth * (rows + columns) / target.lanes * _PACKING_CYCLES, product.tile)
 
 
 def _blocks(
@@ -174,13 +183,19 @@ def winograd(
     """The best block, in multiples of `multiple`, for these `windows` over `channels` per group."""
     depth, outputs = math.ceil(channels / DEPTH_STEP) * DEPTH_STEP, result[1] // groups
     vectors_in, vectors_out = (groups * math.ceil(side / target.lanes) for side in (channels, outputs))
-    choices = []
+    is_small = 4 * math.prod(result) * (1 + channels / outputs) <= target.l2_bytes // 2
+    point_cycles = _POINT_CYCLES if is_small else _FAR_POINT_CYCLES
+    sharers, choices = max(threads / groups, 1), []
     for block, points, blocks in _blocks(result, windows, multiple):
         products = _product(target, blocks, depth, outputs, groups * points, sharers=threads / groups)
-        # Threads that share a tile of blocks each transform its inputs.
-        repeats = max(threads / groups / math.ceil(blocks / products.tile.rows), 1)
-        transforms = blocks * points * (repeats * vectors_in + vectors_out) * _TRANSFORM_CYCLES
-        choices.append(Choice(products.cycles + transforms, products.tile, block))
+        inward, outward = (blocks * points * vectors * point_cycles for vectors in (vectors_in, vectors_out))
+        cycles, tiles = products.cycles + inward + outward, math.ceil(blocks / products.tile.rows)
+        # Threads that share a tile of blocks each transform its inputs, and else some may have a tile more.
+        by_panels = (min(sharers, math.ceil(outputs / products.tile.vectors / target.lanes)) - 1) * inward
+        by_rows = (sharers / tiles - 1) * inward if tiles < sharers else -tiles % sharers / tiles * cycles
+        weight_bytes = 4 * points * depth * result[1]
+        is_far = weight_bytes > target.l2_bytes and tiles <= tiles_per_pass(weight_bytes, target.l2_bytes)
+        choices.append(Choice(cycles + (by_panels if is_far else min(by_panels, by_rows)), products.tile, block))
     return min(choices, key=lambda choice: choice.cycles, default=None)
 
 
@@ -196,6 +211,6 @@ def winograd_filters(
     choices = []
     for block, points, blocks in _blocks(result, windows, 1):
         products = _product(target, channels, blocks, sides[1], groups * points, cached=True)
-        transforms = groups * points * (blocks * vectors + filters) * _TRANSFORM_CYCLES
+        transforms = groups * points * (blocks * vectors + filters) * _PACKING_CYCLES
         choices.append(Choice(products.cycles + transforms, products.tile, block))
     return min(choices, key=lambda choice: choice.cycles, default=None)
