@@ -267,7 +267,8 @@ class _Chooser:
         outputs, channels, *_ = hints(filters.shape)
         if not _suits_winograd(op.windows, may_dilate=pool == 1) or op.groups == outputs > 1:
             return None
-        choice = costs.winograd(self.target, expected_shape(conv), op.windows, channels, op.groups, pool, self.threads)
+        shape, learns = expected_shape(conv), not self.is_static(filters)
+        choice = costs.winograd(self.target, shape, op.windows, channels, op.groups, pool, self.threads, learns)
         if not choice or not (self.force or choice.cycles < (to_beat or self.direct(conv).cycles)):
             return None
         if op.groups == 1 and (count := self.depth_parts(channels, channels)) > 1:

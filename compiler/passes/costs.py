@@ -179,8 +179,12 @@ def winograd(
     groups: int,
     multiple: int,
     threads: int,
+    learns: bool,
 ) -> Choice | None:
-    """The best block, in multiples of `multiple`, for these `windows` over `channels` per group."""
+    """The best block, in multiples of `multiple`, for these `windows` over `channels` per group.
+
+    If the layer `learns`, its filters are transformed on every run.
+    """
     depth, outputs = math.ceil(channels / DEPTH_STEP) * DEPTH_STEP, result[1] // groups
     vectors_in, vectors_out = (groups * math.ceil(side / target.lanes) for side in (channels, outputs))
     is_small = 4 * math.prod(result) * (1 + channels / outputs) <= target.l2_bytes // 2
@@ -195,7 +199,8 @@ def winograd(
         by_rows = (sharers / tiles - 1) * inward if tiles < sharers else -tiles % sharers / tiles * cycles
         weight_bytes = 4 * points * depth * result[1]
         is_far = weight_bytes > target.l2_bytes and tiles <= tiles_per_pass(weight_bytes, target.l2_bytes)
-        choices.append(Choice(cycles + (by_panels if is_far else min(by_panels, by_rows)), products.tile, block))
+        cycles += by_panels if is_far else min(by_panels, by_rows)
+        choices.append(Choice(cycles + learns * 2 * weight_bytes / target.memory_bytes, products.tile, block))
     return min(choices, key=lambda choice: choice.cycles, default=None)
 
 
