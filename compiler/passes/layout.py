@@ -5,7 +5,10 @@ from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.layout import Layout, dense, has_adjacent_channels, is_row_major, view_layout
 from demitasse.ir.schedule import elementwise_inputs, occupies_memory
 from demitasse.ir.value import Map, Value
-from demitasse.support.sizes import product
+from demitasse.support.sizes import hint, product
+
+_FEW_CHANNELS = 32
+_ENLARGED = 4  # times, from which turning the smaller image repays a pass over it
 
 
 def suits(user: Value, position: int, layout: Layout) -> bool:
@@ -33,15 +36,38 @@ def wants_channels_last(graph: Graph) -> set[Value]:
     return wanted
 
 
+def _suits_planes(user: Value, image: Value) -> bool:
+    """Whether it enlarges the image row by row, or combines few channels, which would leave vectors half empty."""
+    match user.op:
+        case ops.Gather(2):
+            return user.inputs[0] is image and hint(user.count) >= _ENLARGED * hint(image.count)
+        case ops.Reduce(axes=(1,)):
+            return hint(image.shape[1]) <= _FEW_CHANNELS
+    return False
+
+
+def turned_early(graph: Graph) -> set[Value]:
+    """Images on their way out, which must become row-major in any case, and had better do so at once."""
+    leaving: set[Value] = set()
+    turned: set[Value] = set()
+    for value in reversed(graph):
+        users = graph.users(value)
+        if leaving.issuperset(users):
+            if isinstance(value.op, Map | ops.Reduce | ops.Gather | ops.Output):
+                leaving.add(value)
+            if value.rank == 4 and any(_suits_planes(user, value) for user in users):
+                turned.add(value)
+    return turned
+
+
+def _lies_channels_last(value: Value, layout: Layout) -> bool:
+    is_image = value.rank > 2 and value.shape[1] != 1 and set(value.shape[2:]) != {1}
+    return is_image and layout.strides[1] == 1 and occupies_memory(layout)
+
+
 def _reads_channels_last(value: Value, layouts: dict[Value, Layout]) -> bool:
-    return any(
-        needed.rank > 2
-        and needed.shape[1] != 1
-        and layouts[needed].strides[1] == 1
-        and set(needed.shape[2:]) != {1}
-        and occupies_memory(layouts[needed])
-        for needed in (value.inputs if isinstance(value.op, ops.Gather) else elementwise_inputs(value))
-    )
+    read = value.inputs if isinstance(value.op, ops.Gather) else elementwise_inputs(value)
+    return any(_lies_channels_last(needed, layouts[needed]) for needed in read)
 
 
 def is_channels_last(value: Value, layouts: dict[Value, Layout], wanted: bool) -> bool:
@@ -74,7 +100,7 @@ def _channels_last_order(reshape: Value, layout: Layout) -> tuple[int, ...] | No
 
 def insert_copies(graph: Graph) -> tuple[Graph, set[Value]]:
     """A graph in which every input suits its user, and those of its values that lie channels-last."""
-    wanted = wants_channels_last(graph)
+    wanted, early = wants_channels_last(graph), turned_early(graph)
     layouts: dict[Value, Layout] = {}
     copies: dict[tuple[Value, bool], Value] = {}
     channels_last: set[Value] = set()
@@ -102,6 +128,8 @@ def insert_copies(graph: Graph) -> tuple[Graph, set[Value]]:
 
     def rule(value: Value, rewriting: Rewriting) -> Value:
         inputs = tuple(suitable(value, position) for position in range(len(value.inputs)))
-        return settle(value if inputs == value.inputs else value.op(*inputs), rewriting.visiting in wanted)
+        value = settle(value if inputs == value.inputs else value.op(*inputs), rewriting.visiting in wanted)
+        turns = rewriting.visiting in early and _lies_channels_last(value, layouts[value])
+        return settle(tuned.Copy()(value), False) if turns else value
 
     return graph.rewrite(rule), channels_last

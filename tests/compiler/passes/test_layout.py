@@ -31,6 +31,19 @@ def test_only_the_ends_of_a_tuned_chain_are_copied():
     )
 
 
+def test_an_image_on_its_way_out_is_turned_before_it_grows_or_its_few_channels_are_combined():
+    def turned(then):
+        after, _ = insert_copies(graph(y=then(pool(x))))
+        return [value.shape for value in after if value.op == tuned.Copy()]
+
+    def enlarged(image, rows):
+        return ops.Gather(2)(image, given("rows", 1, 1, rows, 1))
+
+    assert turned(lambda image: abs(enlarged(image, 16))) == [x.shape]
+    assert turned(lambda image: image / build.reduce("sum", image, [1])) == [x.shape]
+    assert turned(lambda image: enlarged(image, 8)) == turned(lambda image: pool(enlarged(image, 16))) == []
+
+
 def test_views_that_strides_express_are_left_alone():
     views = build.transpose(build.narrow(build.reshape(x, (2, 3, 16)), 1, 1, 2), (2, 0, 1))
     assert_leaves_alone(lambda each: stored(each)[0], graph(y=abs(views), z=pool(abs(x))))
