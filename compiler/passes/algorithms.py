@@ -269,7 +269,8 @@ class _Chooser:
             return None
         shape, learns = expected_shape(conv), not self.is_static(filters)
         choice = costs.winograd(self.target, shape, op.windows, channels, op.groups, pool, self.threads, learns)
-        if not choice or not (self.force or choice.cycles < (to_beat or self.direct(conv).cycles)):
+        padding = costs.PADDING_CYCLES * any(window.before or window.after for window in op.windows)
+        if not choice or not (self.force or choice.cycles < (to_beat or self.direct(conv).cycles + padding)):
             return None
         if op.groups == 1 and (count := self.depth_parts(channels, channels)) > 1:
             parts = ops.Conv(op.windows, count)(x, regrouping.split_filters(filters, count))

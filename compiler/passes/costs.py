@@ -35,6 +35,7 @@ _SCALING_OVERHEAD = 450  # per tile of them
 _FOLDING_CYCLES = 0.5  # per vector of sums
 _ROUNDING_CYCLES = 3  # per vector
 COPY_CYCLES = 1.5  # per element, for a copy that reorders them
+PADDING_CYCLES = 10_000  # for the steps that write zeros around the direct algorithm's input
 MOST_POINTS = 8  # per axis: beyond this, Winograd's rounding error passes 1e-5 of the largest output
 
 

@@ -55,7 +55,8 @@ def turned_early(graph: Graph) -> set[Value]:
         if leaving.issuperset(users):
             if isinstance(value.op, Map | ops.Reduce | ops.Gather | ops.Output):
                 leaving.add(value)
-            if value.rank == 4 and any(_suits_planes(user, value) for user in users):
+            stays_whole = value.rank == 4 and any(user.shape[:2] == value.shape[:2] for user in users)
+            if stays_whole and any(_suits_planes(user, value) for user in users):
                 turned.add(value)
     return turned
 

@@ -41,6 +41,7 @@ def test_an_image_on_its_way_out_is_turned_before_it_grows_or_its_few_channels_a
 
     assert turned(lambda image: abs(enlarged(image, 16))) == [x.shape]
     assert turned(lambda image: image / build.reduce("sum", image, [1])) == [x.shape]
+    assert turned(lambda image: build.reduce("sum", image, [1])) == []
     assert turned(lambda image: enlarged(image, 8)) == turned(lambda image: pool(enlarged(image, 16))) == []
 
 
