@@ -18,7 +18,7 @@ class Target:
     features: tuple[str, ...] = ()  # what the processor must have, as compilers spell it
     spellings: Mapping[str, str] = field(default_factory=dict, compare=False)  # see templates/c/vectors.j2
     l2_bytes: int = 512 * 1024
-    memory_bytes: int = 4  # that reach a core in a cycle, with every core reading
+    bandwidth: int = 4  # bytes of weights that reach a core in a cycle, with every core reading
     precision: str = "fp32"  # of the factors in convolutions and matrix products; sums are always fp32
     multiprocessors: int = 0
     has_adders: bool = False  # beside its multipliers, with the registers and instructions to keep both busy
@@ -78,7 +78,7 @@ TARGETS = {
             ("avx2", "fma", "avx512f", "avx512vl", "avx512dq"),
             _AVX512,
             1024 * 1024,
-            memory_bytes=7,
+            bandwidth=7,
             pair_feature="avx512bf16",
         ),
         Target("x86-64-v3", "x86_64", 8, 16, ("avx2", "fma"), _AVX2),

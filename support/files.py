@@ -75,7 +75,7 @@ def read_bytes(path: StrPath) -> bytes:
 def read_peeked(file: "io.BufferedReader[Any]") -> bytes:
     """All of a file that has been peeked at. Joining it to what that buffered would copy it once more."""
     if file.seekable():
-        file.seek(0, os.SEEK_END)
+        file.seek(0, os.SEEK_END)  # which drops the buffer
         file.seek(0)
     return file.read()
 

@@ -9,6 +9,7 @@ from demitasse.ir.build import (
     FLOAT_MIN,
     as_matrix,
     concat,
+    equal,
     log,
     mean,
     reduce,
@@ -40,8 +41,9 @@ def _windows(layer: Layer, x: Value, sizes: list[int], strides: list[int], pads:
 
 
 def _best_in_window(scores: Value, best: Value, candidates: Value) -> Value:
-    """In each window, the least of the candidates whose score is the best. If that is NaN, of them all."""
-    chosen = where(scores < reshape(best, (*best.shape[:4], 1, 1)), -FLOAT_MAX, -candidates)
+    """In each window, the least of the candidates whose score is the best, or else NaN."""
+    is_best = where(equal(scores, scores), equal(scores, reshape(best, (*best.shape[:4], 1, 1))), 1)
+    chosen = where(is_best, -candidates, -FLOAT_MAX)
     return reshape(-reduce("max", chosen, (4, 5)), best.shape[:4])
 
 

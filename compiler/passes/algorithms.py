@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import reduce
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.compiler.passes import costs, decompose, packing, regrouping, reshaping
@@ -294,10 +295,13 @@ class _Chooser:
         assert isinstance(op, ops.Conv)
         if len(op.windows) in (0, 2):
             return None
-        images = reshaping.as_images(x, filters, op)
-        copying = costs.COPY_CYCLES * math.prod(expected_shape(images.inputs[0])) * (len(op.windows) > 2)
-        transformed = self.winograd(images, to_beat=self.direct(conv).cycles - copying)
-        return transformed and reshaping.from_images(transformed, conv)
+        terms = reshaping.as_images(x, filters, op)
+        copying = costs.COPY_CYCLES * math.prod(expected_shape(terms[0].inputs[0])) * (len(op.windows) > 2)
+        to_beat = self.direct(conv).cycles / len(terms) - copying
+        transformed = [each for term in terms if (each := self.winograd(term, to_beat=to_beat))]
+        if len(transformed) < len(terms):
+            return None
+        return reshaping.from_images(reduce(tuned.RunningSum(), transformed), conv)
 
 
 def choose_algorithms(graph: Graph, target: Target, threads: int = 1, tuning: str = "auto") -> Graph:

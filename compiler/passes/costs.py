@@ -21,7 +21,7 @@ _SEARCH_CYCLES = 1  # to find the next term that is not zero
 _MARKING_CYCLES = 2.5  # per vector of inputs, to find its zeros
 _STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as in a packed product
 _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
-_OUTER_CACHE_BYTES = 14  # per cycle, from the last one
+_OUTER_BANDWIDTH = 14  # bytes per cycle, from the last cache
 _CACHED_NET = 4  # times the second-level cache: weights that stay in the last one, once transformed
 _NEAREST_BYTES = 20 * 1024  # of weights that stay in the nearest one
 _NEAR_SHARE = 0.55  # of its arithmetic's time, for which a tile then waits on the caches
@@ -52,7 +52,7 @@ class Choice:
 def with_weights_of(target: Target, weight_bytes: int) -> Target:
     """A small net's weights never come from further than the outer cache."""
     is_cached = weight_bytes <= _CACHED_NET * target.l2_bytes
-    return replace(target, memory_bytes=_OUTER_CACHE_BYTES) if is_cached else target
+    return replace(target, bandwidth=_OUTER_BANDWIDTH) if is_cached else target
 
 
 def _tiles(target: Target) -> Iterator[Tile]:
@@ -68,7 +68,7 @@ def _live_share(rows: int) -> float:
 
 
 def _with_fetching(target: Target, compute: float, panels: int, panel_floats: int) -> float:
-    fetch = panels * panel_floats * 4 / target.memory_bytes
+    fetch = panels * panel_floats * 4 / target.bandwidth
     # Nothing has sent for the first panels.
     return max(compute, fetch) + min(compute, fetch) / 3 + _COLD_PANELS * fetch / panels
 
@@ -201,7 +201,7 @@ def winograd(
         weight_bytes = 4 * points * depth * result[1]
         is_far = weight_bytes > target.l2_bytes and tiles <= tiles_per_pass(weight_bytes, target.l2_bytes)
         cycles += by_panels if is_far else min(by_panels, by_rows)
-        choices.append(Choice(cycles + learns * 2 * weight_bytes / target.memory_bytes, products.tile, block))
+        choices.append(Choice(cycles + learns * 2 * weight_bytes / target.bandwidth, products.tile, block))
     return min(choices, key=lambda choice: choice.cycles, default=None)
 
 

@@ -23,7 +23,7 @@ def _is_anchor(value: Value) -> bool:
 
 
 def _takes_prologue(anchor: Value, x: Value) -> bool:
-    """Not if it reads each input many times, as the direct convolution does unless it has a single tap."""
+    """Not if it would compute it many times, as a direct convolution with several taps would, or hold too much."""
     op = anchor.op
     if x in anchor.inputs[1:]:
         return isinstance(op, tuned.Correlation)

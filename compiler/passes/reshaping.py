@@ -1,5 +1,7 @@
 """The same convolution in two dimensions, or without its stride, as Winograd's algorithm needs it."""
 
+import itertools
+
 from demitasse.ir import build, ops
 from demitasse.ir.build import reshape
 from demitasse.ir.ops import Window
@@ -7,24 +9,31 @@ from demitasse.ir.value import Value
 from demitasse.support.sizes import Size, product
 
 
-def as_images(x: Value, filters: Value, op: ops.Conv) -> Value:
-    """A convolution of images. A line is one row high; a volume's planes are images, and its outer taps channels."""
-    (outputs, channels, *_), outer = filters.shape, len(op.windows) - 2
-    if outer < 0:
+def as_images(x: Value, filters: Value, op: ops.Conv) -> list[Value]:
+    """Convolutions of images that add up to it. A line is one row high; a volume takes one for each outer tap.
+
+    Making those taps channels would save transforms, but hold a copy of the volume for each.
+    """
+    if len(op.windows) == 1:
         rows = (reshape(y, (*y.shape[:2], 1, y.shape[2])) for y in (x, filters))
-        return ops.Conv((Window(1), *op.windows), op.groups)(*rows)
-    patches = build.unfold(x, (*op.windows[:outer], Window(1), Window(1)))
-    batch, _, *places = patches.shape[: x.rank]
-    taps = filters.shape[2:-2]
-    patches = reshape(patches, (batch, op.groups, channels, *places, *taps))
-    pixels = build.transpose(patches, (0, *range(3, x.rank + 1), 1, *range(x.rank + 1, patches.rank), 2))
-    images = reshape(pixels, (product([batch, *places[:outer]]), *places[outer:], x.shape[1] * product(taps)))
-    filters = reshape(build.move_axis(filters, 1, 1 + outer), (outputs, product(taps) * channels, *filters.shape[-2:]))
-    return ops.Conv(op.windows[outer:], op.groups)(build.move_axis(images, 3, 1), filters)
+        return [ops.Conv((Window(1), *op.windows), op.groups)(*rows)]
+    outer, plane = op.windows[:-2], ops.Conv(op.windows[-2:], op.groups)
+    places, steps = op.result(x.shape, filters.shape)[2:-2], [window.stride for window in outer]
+    x, _ = build.pad_for(x, (*outer, Window(1), Window(1)))
+    convolutions = []
+    for tap in itertools.product(*(range(window.size) for window in outer)):
+        starts = (position * window.dilation for position, window in zip(tap, outer, strict=True))
+        planes = build.crop(x, (0, 0, *starts, 0, 0), (*x.shape[:2], *places, *x.shape[-2:]), (1, 1, *steps, 1, 1))
+        pixels = build.move_axis(planes, 1, x.rank - 1)
+        images = reshape(pixels, (product(pixels.shape[:-3]), *pixels.shape[-3:]))
+        shape = (*filters.shape[:2], *filters.shape[-2:])
+        taken = build.crop(filters, (0, 0, *tap, 0, 0), (*shape[:2], *(1,) * len(outer), *shape[2:]))
+        convolutions.append(plane(build.move_axis(images, 3, 1), reshape(taken, shape)))
+    return convolutions
 
 
 def from_images(images: Value, conv: Value) -> Value:
-    """The result of `as_images`, in the shape of the convolution that it stands for."""
+    """The sum of `as_images`, in the shape of the convolution that it stands for."""
     batch, outputs, *extents = conv.shape
     return build.move_axis(reshape(build.move_axis(images, 1, 3), (batch, *extents, outputs)), conv.rank - 1, 1)
 

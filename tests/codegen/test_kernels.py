@@ -93,6 +93,13 @@ def test_lines_and_volumes(folder, target, extents):
         files.check(net, x=normal(batch, 10, *(extent + change for extent in extents)))
 
 
+def test_a_volume_is_not_held_once_for_each_outer_tap(folder):
+    text = inputs(x=(1, 32, 48, 48, 48)) + conv("x", "y", 32, "kernel_size: 5 pad: 2")
+    net = demitasse.compile(write("net.prototxt", text), threads=2)
+    assert runs(net, "winograd")
+    assert net.memory.arena_bytes < 3.5 * 4 * 32 * 48**3
+
+
 @pytest.mark.parametrize(("batch", "algorithm"), [(1, "matvec"), (13, "matmul")])
 def test_products(folder, target, batch, algorithm):
     files = model(folder, inputs(x=(batch, 1043)) + layer("ReLU", "x", "a") + fully_connected("a", "y", 273))

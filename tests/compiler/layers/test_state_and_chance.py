@@ -32,6 +32,13 @@ def test_stochastic_pooling_lets_a_nan_through(folder):
     np.testing.assert_array_equal(y.ravel(), [np.nan, 1])
 
 
+def test_a_mask_names_the_nan_in_its_window(folder):
+    x = np.float32(np.arange(9).reshape(1, 1, 3, 3))
+    x[0, 0, 0, 1] = np.nan
+    out = training(inputs(x=x.shape) + pool("x", "y mask", "pool: MAX kernel_size: 3 stride: 2 pad: 1"))(x)
+    np.testing.assert_array_equal([out["y"].ravel(), out["mask"].ravel()], [[np.nan, np.nan, 7, 8], [1, 1, 7, 8]])
+
+
 def test_stochastic_pooling_picks_in_proportion_to_the_values(folder):
     x = np.tile([[1, 0], [3, 6]], (2, 4, 50, 50))
     y = training(inputs(x=x.shape) + pool("x", "y", "pool: STOCHASTIC kernel_size: 2 stride: 2"))(x)["y"]

@@ -22,6 +22,6 @@ def test_lines_and_volumes_become_images(rank, groups):
     each = (Window(3, 2, 1, 1), Window(2, 1, 0, 1, 2), Window(1), Window(3, 1, 2, 0))[:rank]
     volume = given("x", 2, 4, *(7, 6, 3, 5)[:rank])
     op, filters = ops.Conv(each, groups), parameter("w", 6, 4 // groups, *(window.size for window in each))
-    images = as_images(volume, filters, op)
-    assert len(images.op.windows) == 2
-    assert_same_values(graph(y=op(volume, filters)), graph(y=from_images(images, op(volume, filters))))
+    first, *rest = as_images(volume, filters, op)
+    assert {len(term.op.windows) for term in (first, *rest)} == {2}
+    assert_same_values(graph(y=op(volume, filters)), graph(y=from_images(sum(rest, first), op(volume, filters))))
