@@ -53,7 +53,9 @@ def join_products(value: Value, rewriting: Rewriting) -> Value | None:
 
     if value.op != Map("add") or is_inner(value):
         return None
-    products, others, pending = [], [], list(value.inputs)
+    products: list[Value] = []
+    others: list[Value] = []
+    pending = list(value.inputs)
     while pending:
         term = pending.pop()
         if term.op == Map("add") and is_inner(term):
