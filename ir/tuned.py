@@ -102,6 +102,7 @@ class Crossed(Tuned):
 class Winograd(Sliding):
     """A 2-D convolution of stride 1 in blocks of `block` outputs, then the maximum of each `pool` by `pool` of them.
 
+    A block's outputs lie as far apart as the filter's taps. It pools only if those are adjacent.
     Weights: (groups, panels, points, channels rounded up to DEPTH_STEP, panel width).
     """
 

@@ -41,7 +41,7 @@ def _windows(layer: Layer, x: Value, sizes: list[int], strides: list[int], pads:
 
 
 def _best_in_window(scores: Value, best: Value, candidates: Value) -> Value:
-    """In each window, the least of the candidates whose score is the best, or else NaN."""
+    """In each window, the least of the candidates whose score is the best. A NaN score beats any other."""
     is_best = where(equal(scores, scores), equal(scores, reshape(best, (*best.shape[:4], 1, 1))), 1)
     chosen = where(is_best, -candidates, -FLOAT_MAX)
     return reshape(-reduce("max", chosen, (4, 5)), best.shape[:4])
