@@ -10,7 +10,7 @@ from demitasse.support.sizes import Shape, Size, ceil_div, hint, maximum, minimu
 
 Run = tuple[Size, int | None]  # an extent, and the axis whose stride steps through it
 
-_STREAM_CHUNK = 1024  # floats that one unit of work covers along the vectors
+STREAM_CHUNK = 1024  # floats that one unit of work covers along the vectors
 _TRANSPOSE_CHUNK = 32  # fewer when each lane is on a cache line of its own, so that those lines stay cached
 
 
@@ -41,7 +41,7 @@ def elementwise(writer: Writer) -> Launch:
     # In a transposition, the axis along which the scattered operand is contiguous goes innermost.
     crossed = [each for each in strides if _is_strided(along, each)]
     inner = min(runs, key=lambda run: abs(hint(crossed[0][run[1] or 0])) or float("inf")) if crossed and runs else None
-    chunk = _TRANSPOSE_CHUNK if inner else _STREAM_CHUNK
+    chunk = _TRANSPOSE_CHUNK if inner else STREAM_CHUNK
     if inner:
         runs.append(runs.pop(runs.index(inner)))
     digits = [(f"i{i}", writer.arguments.size(f"n{i}", extent)) for i, (extent, _) in enumerate(runs)]
@@ -65,7 +65,7 @@ def reduction(writer: Writer) -> Launch:
     (reduced if across_lanes else kept).remove(along)
     # As long as it can be while there is a chunk for every thread.
     pieces = ceil_div(writer.threads, maximum(product(extent for extent, _ in kept), 1))
-    chunk = minimum(round_up(maximum(ceil_div(along[0], pieces), 1), 2 * LINE_FLOATS), _STREAM_CHUNK)
+    chunk = minimum(round_up(maximum(ceil_div(along[0], pieces), 1), 2 * LINE_FLOATS), STREAM_CHUNK)
     chunks = 1 if across_lanes else ceil_div(along[0], chunk)
     digits = [(f"i{i}", arguments.size(f"n{i}", extent)) for i, (extent, _) in enumerate(kept)]
     arguments.add(length=along[0], chunk=chunk)
@@ -76,7 +76,7 @@ def reduction(writer: Writer) -> Launch:
         "loops": [(f"r{i}", arguments.size(f"m{i}", extent)) for i, (extent, _) in enumerate(reduced)],
         "function": op.function,
         "across_lanes": across_lanes,
-        "most_chunk": _STREAM_CHUNK,
+        "most_chunk": STREAM_CHUNK,
     }
     cycles = product(shape) * (source.cost + 1) // writer.target.lanes
     tasks = writer.share(product(extent for extent, _ in kept) * chunks, cycles)

@@ -21,6 +21,7 @@ from helpers import (
 )
 
 THREE = "kernel_size: 3 pad: 1"
+TWO_GROUPS = "shuffle_channel_param { group: 2 }"
 MOSTLY_ZERO = layer("Power", "x", "b", "power_param { shift: -1.2 }") + layer("ReLU", "b", "a")
 EXPANDED = conv("x", "a", 170, "kernel_size: 1 pad: 1") + conv("a", "b", 170, THREE + " group: 170")
 EXPANDED += layer("ReLU", "b", "c")
@@ -39,6 +40,7 @@ KERNELS = {
     "deep": ("direct", 160, conv("x", "y", 19, "kernel_size: 1")),
     "narrow groups": ("winograd", 24, conv("x", "y", 16, THREE + " group: 8")),
     "transposition": ("transposition", 37, layer("Permute", settings="permute_param { order: [0, 3, 2, 1] }")),
+    "shuffle": ("interleaving", 38, conv("x", "a", 38) + layer("ShuffleChannel", "a", settings=TWO_GROUPS)),
     "planes": ("direct", 3, conv("x", "y", 20, "kernel_size: 2 pad: 1 stride: 2")),
     "grouped": ("direct", 18, conv("x", "y", 34, "kernel_size: 3 stride: 2 pad: 1 group: 2")),
     "winograd": ("winograd", 17, conv("x", "y", 35, THREE)),
@@ -82,6 +84,20 @@ def test_images(folder, target, name):
     assert runs(nets[0], algorithm)
     for index, size in enumerate(sizes):
         files.check(nets[index % 4], x=normal(1 + index % 3, channels, *size))
+
+
+@pytest.mark.parametrize("merges", [True, False])
+@pytest.mark.parametrize("count", [2, 3, 4, 7])
+def test_interleaving(folder, target, count, merges):
+    def shape(length):
+        return (2, count, 1, length) if merges else (2, length, 1, count)
+
+    text = layer("Permute", "x", "a", "permute_param { order: [0, 3, 2, 1] }") + layer("ReLU", "a")
+    for length in (32, 37, 1043):
+        net = demitasse.compile(write("net.prototxt", inputs(x=shape(length)) + text), target=target, threads=3)
+        x = normal(*shape(length))
+        assert np.array_equal(net(x)["y"], np.maximum(x.transpose(0, 3, 2, 1), 0))
+        assert runs(net, "interleaving") == (2 * count <= choose_options(target).target.lanes)
 
 
 @pytest.mark.parametrize("extents", [(19,), (4, 7, 9)])
