@@ -113,7 +113,7 @@ class Toolchain:
         # Linking is a third of the time for a small kernel, and the process has the C library already.
         libraries = self.system.threading if "<pthread.h>" in source else ["-nostdlib"] * (self.system.name == "linux")
         product = self.system.shared_library.format("kernel")
-        flags = [*CODE_FLAGS, *self.instructions, "-shared", "-s"]
+        flags = [*CODE_FLAGS, *self.instructions, "-pipe", "-shared", "-s"]
         command = [*self.compiler, *flags, "kernel.c", "-o", product, *libraries]
         return run_tool(command, {"kernel.c": source.encode()}, product)
 
