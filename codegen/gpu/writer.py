@@ -13,7 +13,7 @@ VECTOR = 4  # floats that a thread moves at once
 class GpuWriter(Writer):
     def share(self, units: Size, cycles: Size) -> Size:
         """The templates that both devices use get a thread for each unit."""
-        self.arguments.add(units=units)
+        self.arguments.add(skipped=0, units=units)
         return units
 
 
