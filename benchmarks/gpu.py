@@ -27,7 +27,7 @@ from demitasse.caffe.proto import caffe_pb2
 from demitasse.models import MODELS
 
 NETS = ["alexnet", "googlenet", "resnet50", "mobilenet_v1", "caffenet"]
-TRAINED = {"lenet": 64, "cifar10_quick": 100}
+TRAINED = {"lenet": 64, "cifar10_quick": 100, "mobilenet_v1": 64, "resnet50": 64}
 TYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 ROUNDS, SECONDS = 3, 0.05
 
@@ -104,7 +104,7 @@ def train(name: str, batch: int, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("nets", nargs="*", metavar="NET", default=[*TRAINED, *NETS], help=", ".join(MODELS))
+    parser.add_argument("nets", nargs="*", metavar="NET", help=", ".join(MODELS))
     parser.add_argument("--precisions", default="fp32,fp16")
     parser.add_argument("--batches", default="1,128")
     arguments = parser.parse_args()
@@ -112,11 +112,11 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"{'':<26}{'batch':>6}{'ours, ms':>12}{'PyTorch':>12}{'speed-up':>10}{'images/s':>11}{'error':>8}")
     with tempfile.TemporaryDirectory() as folder:
-        for name in arguments.nets:
+        for name in arguments.nets or NETS:
+            infer(name, arguments.precisions.split(","), [*map(int, arguments.batches.split(","))], Path(folder))
+        for name in arguments.nets or TRAINED:
             if name in TRAINED:
                 train(name, TRAINED[name], Path(folder))
-            else:
-                infer(name, arguments.precisions.split(","), [*map(int, arguments.batches.split(","))], Path(folder))
 
 
 if __name__ == "__main__":

@@ -29,8 +29,18 @@ class Target:
         return self.machine == "cuda"
 
     @property
+    def generation(self) -> int:
+        """Of a GPU: 90 for sm_90."""
+        return int(self.name.removeprefix("sm_")) if self.is_gpu else 0
+
+    @property
+    def splits_floats(self) -> bool:
+        """Whether fp32 products are formed from three in tf32. Only a data centre's GPUs are faster that way."""
+        return self.precision == "fp32" and self.generation in (80, 90, 100)
+
+    @property
     def precisions(self) -> tuple[str, ...]:
-        has_tensor_cores = self.is_gpu and int(self.name.removeprefix("sm_")) >= 80
+        has_tensor_cores = self.generation >= 80
         return ("fp32", "tf32", "fp16", "bf16") if has_tensor_cores else ("fp32",) if self.is_gpu else ("fp32", "bf16")
 
     @property

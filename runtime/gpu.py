@@ -22,6 +22,8 @@ from demitasse.support.errors import Error
 _STAGED_FLOATS = 2**14  # the driver sends less than this along with the command itself
 _CHUNK_FLOATS = 2**20  # in each of two pinned buffers: one is filled while the other is sent
 _NO_DEVICE = 100  # cudaErrorNoDevice
+_PROGRAMMATIC_EDGE = 1  # CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+_SET_DEPENDENCIES = 1  # CU_STREAM_SET_CAPTURE_DEPENDENCIES
 _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 
@@ -44,6 +46,11 @@ def _cupy() -> Any:
         return import_module("cupy")
     except ImportError as error:
         raise Error(f"running on a GPU needs CuPy, which demitasse's `cuda` extra installs: {error}") from None
+
+
+def _driver() -> Any:
+    """For what CuPy has no call."""
+    return import_module("cuda.bindings.driver")
 
 
 def _nccl() -> Any:
@@ -95,6 +102,16 @@ def existing_gpu(index: int) -> int:
 @cache
 def open_gpu(index: int) -> "Gpu":
     return Gpu(existing_gpu(index))
+
+
+def _let_next_start_early(stream: int) -> None:
+    """The next kernel captured starts when the last one allows it, and itself waits for that one's results."""
+    driver = _driver()
+    edge, last = driver.CUgraphEdgeData(), driver.cuStreamGetCaptureInfo(stream)[4]
+    edge.from_port, edge.type = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, _PROGRAMMATIC_EDGE
+    (failure,) = driver.cuStreamUpdateCaptureDependencies(stream, last, [edge], 1, _SET_DEPENDENCIES)
+    if failure:
+        raise Error(f"the GPU's driver cannot build a graph: {failure!r}")
 
 
 class Gpu:
@@ -220,7 +237,10 @@ class Gpu:
             stream = self._cuda.Stream(non_blocking=True)
             stream.begin_capture()
             try:
-                self.launch(launches, stream)
+                for number, launch in enumerate(launches):
+                    if number and self.properties["major"] >= 9:
+                        _let_next_start_early(stream.ptr)
+                    self.launch([launch], stream)
             finally:
                 graph = stream.end_capture()
 

@@ -6,7 +6,7 @@ from demitasse.codegen.gpu.pipelining import pipelining
 from demitasse.codegen.gpu.products import Convolution, in_tiles
 from demitasse.codegen.gpu.writer import VECTOR
 from demitasse.codegen.kernels.writer import Launch, Writer
-from demitasse.ir import gpu
+from demitasse.ir import gpu, ops
 from demitasse.support.sizes import ceil_div, divides
 
 
@@ -42,6 +42,7 @@ def convolution(writer: Writer) -> Launch:
         "chunk": op.chunk,
         "crew": op.crew,
         "block_threads": 32 * op.crew.down * op.crew.deep,
+        "weights_are_ready": isinstance(writer.layouts[weights].storage.op, ops.Prepared),
     }
     sums = conv.results("part * a->images + image")
     return in_tiles(writer, "packed", f"packed gemm {op.crew}", op.groups, conv.pixels, conv.outputs, sums, variables)

@@ -9,7 +9,7 @@ _REGISTERS = 65536  # of a multiprocessor
 _MOST_REGISTERS = 255  # of a thread
 _SHARED_WORDS = 12 * 1024  # of a block
 _MOST_AHEAD, _LONGEST_RING = 3, 4
-_FACTOR_REGISTERS = {"tf32": 12, "fp16": 4, "bf16": 4}  # for each of a lane's rows, and for its weights
+_FACTOR_REGISTERS = {"fp32": 22, "tf32": 12, "fp16": 4, "bf16": 4}  # for each of a lane's rows, and for its weights
 
 
 @dataclass(frozen=True)

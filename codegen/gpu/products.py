@@ -15,6 +15,8 @@ from demitasse.ir.layout import axis_order
 from demitasse.ir.ops import Window
 from demitasse.support.sizes import Size, ceil_div, hint, product, round_up
 
+_SPLIT_PRODUCTS = ["multiply_low_high", "multiply_high_low", "multiply_high_high"]
+
 
 @dataclass(frozen=True)
 class _Access:
@@ -56,6 +58,8 @@ def in_tiles(
         "column_digits": digits(writer, column_digits),
         "blocks": digits(writer, blocks),
         "precision": precision,
+        "is_split": writer.target.splits_floats,
+        "multiplications": _SPLIT_PRODUCTS if writer.target.splits_floats else ["multiply"],
     }
     algorithm = f"{name} {op.tile} {precision}" + f", {hint(op.parts)} parts" * (op.parts != 1)
     return Launch(template, algorithm, product(blocks.values()), {**variables, **shared}, in_blocks=True)

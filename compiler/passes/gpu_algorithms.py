@@ -52,7 +52,9 @@ class _Chooser:
 
     def packs(self, weights: Value, rows: Size) -> bool:
         """Weights that change are packed on every run, which only a large product pays for."""
-        if self.target.precision == "fp32" or not all(isinstance(size, int) and size for size in weights.shape):
+        if self.target.precision == "fp32" and not self.target.splits_floats:
+            return False
+        if not all(isinstance(size, int) and size for size in weights.shape):
             return False
         return (
             self.is_static(weights)

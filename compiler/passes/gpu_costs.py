@@ -31,14 +31,14 @@ _SHAPES = [
     *((rows, columns, 1, deep) for rows in (32, 16) for columns in (32, 16) for deep in (4, 8)),
     (16, 64, 1, 8),
 ]
-_MOST_SUMS = {"tf32": 3072, "fp16": 4096, "bf16": 4096}  # that leave a warp registers for its factors
+_MOST_SUMS = {"fp32": 2048, "tf32": 3072, "fp16": 4096, "bf16": 4096}  # that leave a warp registers for its factors
 _LEAST_ROUNDS = 4  # in a part
 
-# In cycles. These follow from an H100's proportions. None has been fitted to timings.
-_MULTIPLY = {"tf32": 52, "fp16": 26, "bf16": 26}  # 16 rows by one panel and slab, on one of four cores
-_PER_ROUND, _PER_ROWS = 40, 60  # a warp's other instructions: in each round, and there for each 16 rows
-_LATENCY, _PER_BLOCK, _PER_KERNEL = 600, 1500, 3500
-_READ_BYTES, _WRITTEN_BYTES = 36, 24  # per cycle and multiprocessor
+# In cycles, fitted to timings of single layers on an H200.
+_MULTIPLY = {"fp32": 136, "tf32": 62, "fp16": 31, "bf16": 31}  # 16 rows by one panel and slab, on one of four cores
+_PER_ROUND, _PER_ROWS = 67, 170  # a warp's other instructions: in each round, and there for each 16 rows
+_LATENCY, _PER_BLOCK, _PER_KERNEL = 976, 1863, 3367
+_READ_BYTES, _WRITTEN_BYTES = 36, 27  # per cycle and multiprocessor
 
 
 def _tiles(product: Product, tile: Tile) -> int:

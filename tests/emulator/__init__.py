@@ -11,6 +11,7 @@ from emulator import compiler, cupy, nccl
 
 def install(replace=setattr):
     replace(gpu, "_cupy", lambda: cupy)
+    replace(gpu, "_driver", lambda: cupy.driver)
     replace(gpu, "_nccl", lambda: nccl)
     replace(Nvrtc, "identity", compiler.IDENTITY)
     replace(Nvrtc, "build", lambda self, source: compiler.build(source))

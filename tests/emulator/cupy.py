@@ -256,6 +256,17 @@ def getDeviceProperties(device):
     return {"name": b"Emulator", "major": 9, "minor": 0, "multiProcessorCount": 2, "warpSize": 32, **sizes}
 
 
+def cuStreamUpdateCaptureDependencies(hStream, dependencies, dependencyData, numDependencies, flags):
+    assert dependencies == _streams[hStream]._captured[-1:] and len(dependencyData) == numDependencies == 1
+    return (0,)
+
+
+driver = SimpleNamespace(
+    CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC=1,
+    CUgraphEdgeData=SimpleNamespace,
+    cuStreamGetCaptureInfo=lambda hStream: (0, 1, 1, None, _streams[hStream]._captured[-1:]),
+    cuStreamUpdateCaptureDependencies=cuStreamUpdateCaptureDependencies,
+)
 runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
     driverGetVersion=lambda: 13000,

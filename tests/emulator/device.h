@@ -39,6 +39,9 @@ static inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long 
 static inline int atomicExch(int *p, int value) { return __atomic_exchange_n(p, value, __ATOMIC_RELAXED); }
 static inline void __syncthreads() { wait_for_block(); }
 
+static inline void griddepcontrol_wait() {}
+static inline void griddepcontrol_launch_dependents() {}
+
 /* A copy to shared memory spoils its destination at once, and arrives only when its thread waits for it. */
 static struct Copies { struct { float4 *to; const float4 *from; int group; } each[64]; int count, groups; } copies[1024];
 static inline unsigned __cvta_generic_to_shared(const void *p) { return (const char *)p - __start_shared_memory; }

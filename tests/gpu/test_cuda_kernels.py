@@ -13,14 +13,15 @@ from helpers import assert_close, caffemodel, conv, fully_connected, inputs, lay
 THREE = "kernel_size: 3 pad: 1"
 # A part of the algorithm's name, the channels that it reads, and the layers.
 KERNELS = {
-    "pointwise": ("implicit gemm", 20, layer("ReLU", "x", "a") + conv("a", "y", 68)),
-    "odd": ("implicit gemm", 3, conv("x", "y", 35, "kernel_size: 5 stride: 2 pad: 3")),
+    "pointwise": ("packed gemm", 20, layer("ReLU", "x", "a") + conv("a", "y", 68)),
+    "odd": ("packed gemm", 3, conv("x", "y", 35, "kernel_size: 5 stride: 2 pad: 3")),
     "grouped": ("sum of parts", 24, conv("x", "y", 34, "kernel_size: 3 dilation: 2 pad: 2 group: 2")),
-    "deconvolution": ("implicit gemm", 8, conv("x", "y", 4, "kernel_size: 4 stride: 2 pad: 1", "Deconvolution")),
+    "deconvolution": ("packed gemm", 8, conv("x", "y", 4, "kernel_size: 4 stride: 2 pad: 1", "Deconvolution")),
     "depthwise": ("depthwise", 12, conv("x", "y", 12, THREE + " group: 12")),
     "pool": ("max pool", 17, pool("x", "y", "kernel_size: 3 stride: 2 pad: 1")),
     "lrn": ("channel window", 33, layer("ReLU", "x", "a") + layer("LRN", "a", settings="lrn_param { alpha: 1 }")),
     "lrn by fours": ("channel window", 12, layer("LRN", settings="lrn_param { alpha: 1 local_size: 7 }")),
+    "chunks": ("packed gemm", 48, conv("x", "a", 64, THREE) + conv("a", "y", 20, "kernel_h: 1 kernel_w: 3 pad: 1")),
     "softmax": ("reduce max", 8, layer("Softmax")),
 }
 
@@ -32,13 +33,21 @@ def forced(monkeypatch):
 
 @pytest.fixture
 def unpacked(monkeypatch):
-    """As with weights that change."""
+    """As on a GPU with slow tensor cores, or with weights that change."""
     monkeypatch.setattr(gpu_algorithms._Chooser, "packs", lambda *arguments: False)
+
+
+@pytest.mark.parametrize("name", ["pointwise", "odd", "grouped", "deconvolution"])
+def test_images_without_packing(folder, cupy, forced, unpacked, name):
+    check_images(folder, "implicit gemm", *KERNELS[name][1:])
 
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_images(folder, cupy, forced, name):
-    algorithm, channels, text = KERNELS[name]
+    check_images(folder, *KERNELS[name])
+
+
+def check_images(folder, algorithm, channels, text):
     files = model(folder, inputs(x=(1, channels, 12, 14)) + text)
     files.compile(device="cuda", dynamic=True).save("net.plan")
     net = demitasse.load("net.plan")
@@ -86,7 +95,7 @@ def test_packed_weights_follow_the_order_of_flattened_images(folder, cupy):
 
 
 @pytest.mark.parametrize("tile", gpu_algorithms._TILES, ids=str)
-def test_every_tile(folder, cupy, monkeypatch, tile):
+def test_every_tile(folder, cupy, monkeypatch, unpacked, tile):
     monkeypatch.setattr(gpu_algorithms, "_TILES", [tile])
     files = model(folder, inputs(x=(130, 44)) + fully_connected("x", "y", 132))
     net = files.compile(device="cuda")
@@ -103,6 +112,15 @@ def test_every_crew(folder, cupy, monkeypatch, shape):
     for x in (normal(70, 1100), normal(1, 1100)):
         assert_close(net(x)["y"], rounded(x, "fp16") @ rounded(weights.T, "fp16") + bias, 5e-6)
     assert f"{shape[0]}x{shape[1]}" in net.memory.kernels[0].algorithm
+
+
+def test_fp32_on_tensor_cores_is_as_accurate_as_float32_arithmetic(folder, cupy):
+    """With all terms positive, errors that lean one way would add up."""
+    files = model(folder, inputs(x=(16, 9000)) + fully_connected("x", "y", 32, "bias_term: false"))
+    x, weights = abs(normal(16, 9000)), abs(normal(32, 9000))
+    write(files.caffemodel, caffemodel({"y": [weights]}))
+    exact, in_order = x.astype(float) @ weights.T, np.cumsum(x[:, None] * weights, axis=2)[..., -1]
+    assert abs(files.compile(device="cuda")(x)["y"] - exact).max() < abs(in_order - exact).max()
 
 
 def rounded(x, precision):
