@@ -1,6 +1,6 @@
 """How much arithmetic a kernel does and how much memory it moves, for profiles."""
 
-from demitasse.ir import ops, tuned
+from demitasse.ir import gpu, ops, tuned
 from demitasse.ir.layout import Layout
 from demitasse.ir.schedule import Chain, Kernel, occupies_memory
 from demitasse.ir.value import Value
@@ -24,7 +24,10 @@ def _terms(anchor: Value) -> Size:
         case tuned.WinogradFilters():
             return _winograd_products(anchor.inputs[1], op.windows, op.block) * (x.shape[1] // op.groups)
         case tuned.Gemm():
-            return anchor.count * (x.shape[1] // op.groups) * product(window.size for window in op.windows)
+            results = x.shape[0] * product(anchor.shape[1:])  # a GPU's parts lie one above another
+            return results * (x.shape[1] // op.groups) * product(window.size for window in op.windows)
+        case gpu.BlockFilters():
+            return anchor.inputs[1].count * product(anchor.shape[1:])
         case tuned.Gemv() | tuned.Crossed():
             return anchor.count * x.shape[1]
         case tuned.Contraction():

@@ -1,9 +1,10 @@
 """Running a program on the CPU, where a run is one call into C unless it is long."""
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,14 @@ class CpuExecutor(Executor):
             words += map(size, step.sizes)
             words += (self._kernels[number - 1] for number in step.calls)
         return partial(self._run, ffi.new("long long[]", words), len(steps), pointers, min(most, self.threads))
+
+    def _time_steps(self, steps: Sequence[Step], size: Bindings, pointers: Any) -> list[float]:
+        alone = [self._call([step], size, pointers) for step in steps]
+        times = [time.perf_counter()]
+        for run in alone:
+            run()
+            times.append(time.perf_counter())
+        return [later - earlier for earlier, later in pairwise(times)]
 
     def _first_float(self, pointer: Any) -> float:
         return float(pointer[0])

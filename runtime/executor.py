@@ -1,7 +1,6 @@
 """Running one program, whatever the device: its sizes are filled in once per input shape, and then it runs whole."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -78,6 +77,10 @@ class Executor(ABC):
 
     @abstractmethod
     def _stretch(self, steps: Sequence[Step], size: Bindings, pointers: Any) -> Stretch: ...
+
+    @abstractmethod
+    def _time_steps(self, steps: Sequence[Step], size: Bindings, pointers: Any) -> list[float]:
+        """Runs them, and returns the seconds that each took."""
 
     @abstractmethod
     def _first_float(self, pointer: Any) -> float: ...
@@ -171,14 +174,9 @@ class Executor(ABC):
             stretch = binding.stretches[key] = self._stretch(self.program.steps[start:stop], size, binding.pointers)
         if not self.step_seconds:
             return stretch()
-        size = self._with_counts(binding, counts)
-        alone = [self._stretch([step], size, binding.pointers) for step in self.program.steps[start:stop]]
-        self.finish()
-        for number, run in enumerate(alone, start):
-            started = time.perf_counter()
-            run()
-            self.finish()
-            self.step_seconds[number] += time.perf_counter() - started
+        timed = self._time_steps(self.program.steps[start:stop], self._with_counts(binding, counts), binding.pointers)
+        for number, seconds in enumerate(timed, start):
+            self.step_seconds[number] += seconds
 
     def _raise_faults(self) -> None:
         if self._fault_buffers and (faults := self._take_faults()) is not None:

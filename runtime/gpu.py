@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -21,9 +22,11 @@ from demitasse.support.errors import Error
 
 _STAGED_FLOATS = 2**14  # the driver sends less than this along with the command itself
 _CHUNK_FLOATS = 2**20  # in each of two pinned buffers: one is filled while the other is sent
+_SENDERS = 4  # threads, as one fills pinned memory far more slowly than the GPU reads it
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _PROGRAMMATIC_EDGE = 1  # CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
 _SET_DEPENDENCIES = 1  # CU_STREAM_SET_CAPTURE_DEPENDENCIES
+_RECORD_ON_REPLAY = 1  # CU_EVENT_RECORD_EXTERNAL
 _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 
@@ -104,14 +107,54 @@ def open_gpu(index: int) -> "Gpu":
     return Gpu(existing_gpu(index))
 
 
+def _check(failure: int) -> None:
+    if failure:
+        raise Error(f"the GPU's driver cannot build a graph: {failure!r}")
+
+
 def _let_next_start_early(stream: int) -> None:
     """The next kernel captured starts when the last one allows it, and itself waits for that one's results."""
     driver = _driver()
     edge, last = driver.CUgraphEdgeData(), driver.cuStreamGetCaptureInfo(stream)[4]
     edge.from_port, edge.type = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, _PROGRAMMATIC_EDGE
-    (failure,) = driver.cuStreamUpdateCaptureDependencies(stream, last, [edge], 1, _SET_DEPENDENCIES)
-    if failure:
-        raise Error(f"the GPU's driver cannot build a graph: {failure!r}")
+    _check(*driver.cuStreamUpdateCaptureDependencies(stream, last, [edge], 1, _SET_DEPENDENCIES))
+
+
+def _side_by_side(work: Callable[[int], None], count: int) -> None:
+    """On plain threads, since a pool refuses work once the main thread has returned."""
+    failures: list[Exception] = []
+
+    def attempt(number: int) -> None:
+        try:
+            work(number)
+        except Exception as error:
+            failures.append(error)
+
+    helpers = [threading.Thread(target=attempt, args=(number,)) for number in range(1, count)]
+    for helper in helpers:
+        helper.start()
+    try:
+        work(0)
+    finally:
+        for helper in helpers:
+            helper.join()
+    if failures:
+        raise failures[0]
+
+
+class _Selection:
+    """Makes a GPU current, and its failures our errors. Each run does so several times, and a generator is slower."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def __enter__(self) -> None:
+        self._device.__enter__()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._device.__exit__(kind, error, traceback)
+        if error and isinstance(error, (_cupy().cuda.runtime.CUDARuntimeError, _cupy().cuda.driver.CUDADriverError)):
+            raise Error(f"GPU {self._device.id} failed: {error}") from None
 
 
 class Gpu:
@@ -122,17 +165,13 @@ class Gpu:
             self._stream, self._side_stream = (self._cuda.Stream(non_blocking=True) for _ in range(2))
         self.target = f"sm_{self.properties['major']}{self.properties['minor']}"
         self._kernels: dict[bytes, Any] = {}
-        self._pinned: list[tuple[Array, Any]] = []  # each with the event after which it is free
+        # Each sender's buffers, with the events after which they are free.
+        self._pinned: list[list[tuple[Array, Any]]] = [[] for _ in range(_SENDERS)]
         self._pinning = threading.Lock()
         self._written_aside: dict[int, Block] = {}  # held, or a late copy could land in their next owner's data
 
-    @contextmanager
-    def _selected(self) -> Iterator[None]:
-        try:
-            with self._cuda.Device(self.index):
-                yield
-        except (self._cuda.runtime.CUDARuntimeError, self._cuda.driver.CUDADriverError) as error:
-            raise Error(f"GPU {self.index} failed: {error}") from None
+    def _selected(self) -> _Selection:
+        return _Selection(self._cuda.Device(self.index))
 
     def allocate(self, floats: int, purpose: str) -> Block:
         with self._selected(), self._stream:
@@ -161,17 +200,27 @@ class Gpu:
         if array.size <= _STAGED_FLOATS:
             self._copy(address, array.ctypes.data, array.nbytes, stream)
             return
+        flat, count = array.reshape(-1), min(max(array.size // _CHUNK_FLOATS, 1), _SENDERS)
+
+        def send(sender: int) -> None:
+            start, stop = (flat.size * edge // count for edge in (sender, sender + 1))
+            with self._selected():
+                self._send(self._pinned[sender], address + 4 * start, flat[start:stop], stream)
+
         with self._pinning:
-            while len(self._pinned) < 2:
-                memory = self._cuda.alloc_pinned_memory(4 * _CHUNK_FLOATS)
-                self._pinned.append((np.frombuffer(memory, np.float32, _CHUNK_FLOATS), self._event()))
-            for start in range(0, array.size, _CHUNK_FLOATS):
-                self._pinned.reverse()
-                (pinned, sent), chunk = self._pinned[0], array.reshape(-1)[start : start + _CHUNK_FLOATS]
-                sent.synchronize()
-                pinned[: chunk.size] = chunk
-                self._copy(address + 4 * start, pinned.ctypes.data, chunk.nbytes, stream)
-                sent.record(stream)
+            _side_by_side(send, count)
+
+    def _send(self, buffers: list[tuple[Array, Any]], address: int, flat: Array, stream: Any) -> None:
+        while len(buffers) < 2:
+            memory = self._cuda.alloc_pinned_memory(4 * _CHUNK_FLOATS)
+            buffers.append((np.frombuffer(memory, np.float32, _CHUNK_FLOATS), self._event()))
+        for start in range(0, flat.size, _CHUNK_FLOATS):
+            buffers.reverse()
+            (pinned, sent), chunk = buffers[0], flat[start : start + _CHUNK_FLOATS]
+            sent.synchronize()
+            pinned[: chunk.size] = chunk
+            self._copy(address + 4 * start, pinned.ctypes.data, chunk.nbytes, stream)
+            sent.record(stream)
 
     def write(self, address: int, array: Array) -> None:
         """The array, which is contiguous, may be changed as soon as this returns."""
@@ -231,18 +280,28 @@ class Gpu:
                 table = np.array(words, np.int64).view(f"V{8 * len(words)}")
                 kernel((blocks,), (block_threads,), (table,), stream=stream or self._stream)
 
+    def _graph(self, launches: Sequence[Launch], between: Callable[[int, int], None]) -> Any:
+        """`between` is called with the stream and the number of launches so far, before each and after the last."""
+        stream = self._cuda.Stream(non_blocking=True)
+        stream.begin_capture()
+        try:
+            for number, launch in enumerate(launches):
+                between(stream.ptr, number)
+                self.launch([launch], stream)
+            between(stream.ptr, len(launches))
+        finally:
+            graph = stream.end_capture()
+        return graph
+
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """A function that makes all these launches as one CUDA graph."""
+
+        def overlap(stream: int, done: int) -> None:
+            if 0 < done < len(launches) and self.properties["major"] >= 9:
+                _let_next_start_early(stream)
+
         with self._selected():
-            stream = self._cuda.Stream(non_blocking=True)
-            stream.begin_capture()
-            try:
-                for number, launch in enumerate(launches):
-                    if number and self.properties["major"] >= 9:
-                        _let_next_start_early(stream.ptr)
-                    self.launch([launch], stream)
-            finally:
-                graph = stream.end_capture()
+            graph = self._graph(launches, overlap)
 
         def replay() -> None:
             with self._selected():
@@ -250,16 +309,28 @@ class Gpu:
 
         return replay
 
-    @contextmanager
-    def for_caller(self) -> Iterator[None]:
-        """Order our work after what the caller has queued on CuPy's current stream, and before what it queues next."""
+    def time(self, launches: Sequence[Launch]) -> list[float]:
+        """Makes these launches, one strictly after another, and returns the seconds that each took."""
         with self._selected():
-            theirs = self._cuda.get_current_stream()
-            self._stream.wait_event(theirs.record(self._event()))
+            events = [self._cuda.Event() for _ in range(len(launches) + 1)]
+
+            def record(stream: int, done: int) -> None:
+                _check(*_driver().cuEventRecordWithFlags(events[done].ptr, stream, _RECORD_ON_REPLAY))
+
+            graph = self._graph(launches, record)
+            graph.launch(self._stream)
+            self._stream.synchronize()
+            return [self._cuda.get_elapsed_time(*pair) / 1000 for pair in pairwise(events)]
+
+    def for_caller[Result](self, run: Callable[[], Result]) -> Result:
+        """Order that work after what the caller has queued on CuPy's current stream, and before what it queues next."""
+        with self._selected():
+            theirs, event = self._cuda.get_current_stream(), self._event()
+            self._stream.wait_event(theirs.record(event))
             try:
-                yield
+                return run()
             finally:
-                theirs.wait_event(self.mark())
+                theirs.wait_event(self._stream.record(event))
 
     def new_array(self, shape: tuple[int, ...], purpose: str, block: Block | None = None) -> Any:
         """A CuPy array for the caller."""
@@ -271,7 +342,7 @@ class Gpu:
         if (index := given.__dlpack_device__()[1]) != self.index:
             raise Error(f"it is on GPU {index} but the net is on GPU {self.index}")
         with self._selected():
-            array = _cupy().from_dlpack(given)
+            array = given if isinstance(given, _cupy().ndarray) else _cupy().from_dlpack(given)
             if array.dtype.kind not in "fiub":
                 raise Error(f"it must hold real numbers, not {array.dtype}")
             return array.astype(np.float32, order="C", copy=array.data.ptr % 16 != 0)

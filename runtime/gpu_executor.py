@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demitasse.runtime.executor import Binding, Executor, Stretch
+from demitasse.runtime.executor import Binding, Executor
 from demitasse.runtime.gpu import Gpu, Launch
 from demitasse.runtime.memory import Memory, NamedArrays
 from demitasse.runtime.native import Array
@@ -38,7 +38,7 @@ class _Launches:
         self._last: list[int] | None = None
         self._replay: Callable[[], None] | None = None
 
-    def _launches(self) -> list[Launch]:
+    def launches(self) -> list[Launch]:
         addresses = self._addresses
         return [
             launch._replace(
@@ -50,9 +50,9 @@ class _Launches:
     def __call__(self) -> None:
         if self._addresses != self._last or not self._steps:
             self._last, self._replay = list(self._addresses), None
-            self._gpu.launch(self._launches())
+            self._gpu.launch(self.launches())
         else:
-            self._replay = self._replay or self._gpu.capture(self._launches())
+            self._replay = self._replay or self._gpu.capture(self.launches())
             self._replay()
 
 
@@ -68,7 +68,9 @@ class GpuExecutor(Executor):
         super().__init__(program, 1, checks_early=False)  # which would cut the graph, and wait, at each loss
         self._gpu, buffers = gpu, list(enumerate(program.buffers))
         self._kernels = {step.kernel: gpu.load(libraries[step.kernel]) for step in program.steps}
-        self._fixed = {i: fixed.memories[b.name] for i, b in buffers if b.kind in ("parameter", "prepared")}
+        self._parameters, self._prepared = (
+            {i: fixed.memories[b.name] for i, b in buffers if b.kind == kind} for kind in ("parameter", "prepared")
+        )
         self._ends = [index for index, buffer in buffers if buffer.kind in ("input", "output")]
         self._table, self._in_table = gpu.allocate(2 * len(self._ends), "a table of addresses"), list[int]()
         self._faults = Memory("faults", np.zeros((len(self._fault_buffers), FAULT_FLOATS), np.float32))
@@ -106,9 +108,12 @@ class GpuExecutor(Executor):
             addresses[index] = self._table.ptr + 8 * slot
         for row, index in enumerate(self._fault_buffers):
             addresses[index] = self._faults.on_gpu(self._gpu) + 4 * FAULT_FLOATS * row
+        with self._quoting_size(lambda: size):
+            for index, memory in self._prepared.items():  # only the GPU changes these, so they stay where they are
+                addresses[index] = memory.on_gpu(self._gpu)
         return addresses
 
-    def _stretch(self, steps: Sequence[Step], size: Bindings, pointers: list[int]) -> Stretch:
+    def _stretch(self, steps: Sequence[Step], size: Bindings, pointers: list[int]) -> _Launches:
         filled = []
         for step in steps:
             launch = Launch(self._kernels[step.kernel], size(step.tasks), step.block_threads, size.shape(step.sizes))
@@ -120,6 +125,11 @@ class GpuExecutor(Executor):
                 places = [(i, 0, size(at)) if i in self._ends else (i, 4 * size(at), 0) for i, at in step.pointers]
                 filled.append(_Filled(launch, faults, places))
         return _Launches(self._gpu, filled, pointers)
+
+    def _time_steps(self, steps: Sequence[Step], size: Bindings, pointers: list[int]) -> list[float]:
+        """On the GPU's own clock, since most kernels take less time than waiting for one does."""
+        seconds = iter(self._gpu.time(self._stretch(steps, size, pointers).launches()))
+        return [next(seconds) if size(step.tasks) else 0 for step in steps]
 
     def _first_float(self, pointer: int) -> float:
         self._gpu.read(pointer, first := np.empty(1, np.float32))
@@ -143,8 +153,8 @@ class GpuExecutor(Executor):
         if (table := [ends[index] for index in self._ends]) != self._in_table:
             gpu.write(self._table.ptr, np.array(table, np.int64).view(np.float32))
             self._in_table = table
-        used = self._fixed if only is None else {index for step in only for index, _ in step.pointers}
-        for index, memory in self._fixed.items():
+        used = self._parameters if only is None else {index for step in only for index, _ in step.pointers}
+        for index, memory in self._parameters.items():
             if index in used:
                 addresses[index] = memory.on_gpu(gpu)
         for index, name, shape in binding.state:
@@ -194,8 +204,7 @@ class GpuExecutor(Executor):
             else:
                 results = {name: gpu.new_array(shape, quoted(name)) for _, name, shape in binding.outputs}
                 ends |= {index: results[name].data.ptr for index, name, _ in binding.outputs}
-                with gpu.for_caller():
-                    shapes = self._start(binding, ends, state)
+                shapes = gpu.for_caller(lambda: self._start(binding, ends, state))
                 results |= {name: gpu.new_array(shape, name, results[name].data) for name, shape in shapes.items()}
                 self._lent = inputs
         self._raise_faults()

@@ -53,22 +53,20 @@ def time_kernels(session: Session, run: Callable[[], object], count: int) -> lis
 
 
 def profile_table(kernels: list[KernelTime], roofline: Roofline | None) -> str:
-    """Without a roofline, as on a GPU, only the times."""
+    """A GPU has no roofline."""
 
     def row(algorithm: str, layers: str, some: Iterable[KernelTime]) -> tuple[str | int | float, ...]:
         some = list(some)
         seconds = max(sum(kernel.seconds for kernel in some), 1e-9)
-        if not roofline:
-            return 1e6 * seconds, algorithm, layers
         operations, traffic = sum(kernel.operations for kernel in some), sum(kernel.traffic for kernel in some)
-        least = sum(kernel.least_seconds(roofline) for kernel in some)
-        rates = round(operations / seconds / 1e9), round(traffic / seconds / 1e9), round(100 * least / seconds)
-        return 1e6 * seconds, *rates, algorithm, layers
+        share = [round(100 * sum(kernel.least_seconds(roofline) for kernel in some) / seconds)] if roofline else []
+        rates = round(operations / seconds / 1e9), round(traffic / seconds / 1e9)
+        return 1e6 * seconds, *rates, *share, algorithm, layers
 
     def names(layers: tuple[str, ...]) -> str:
         shown = ", ".join(printable(name) for name in layers[:_MOST_NAMED])
         return shown + f" and {len(layers) - _MOST_NAMED} more" * (len(layers) > _MOST_NAMED)
 
     rows = [row(kernel.algorithm, names(kernel.layers), [kernel]) for kernel in kernels]
-    rates = ("GFLOP/s", "GB/s", "% of roof") if roofline else ()
-    return table(("us", *rates, "algorithm", "layers"), [*rows, row("all", "", kernels)])
+    share = ["% of roof"] if roofline else []
+    return table(("us", "GFLOP/s", "GB/s", *share, "algorithm", "layers"), [*rows, row("all", "", kernels)])

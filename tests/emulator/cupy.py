@@ -7,6 +7,7 @@ lies between guards that are checked after every launch.
 import ctypes
 import math
 import threading
+import time
 import weakref
 from collections import Counter, deque
 from contextlib import AbstractContextManager
@@ -55,7 +56,7 @@ class Device(AbstractContextManager):
 
 class Event:
     def __init__(self, block=False, disable_timing=False):
-        self._place = None
+        self._place, self.ptr = None, self
 
     def record(self, stream=None):
         self._place = stream, stream._queued
@@ -261,7 +262,17 @@ def cuStreamUpdateCaptureDependencies(hStream, dependencies, dependencyData, num
     return (0,)
 
 
+def cuEventRecordWithFlags(hEvent, hStream, flags):
+    _streams[hStream]._captured.append(lambda: setattr(hEvent, "_time", time.perf_counter()))
+    return (0,)
+
+
+def get_elapsed_time(start_event, end_event):
+    return 1000 * (end_event._time - start_event._time)
+
+
 driver = SimpleNamespace(
+    cuEventRecordWithFlags=cuEventRecordWithFlags,
     CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC=1,
     CUgraphEdgeData=SimpleNamespace,
     cuStreamGetCaptureInfo=lambda hStream: (0, 1, 1, None, _streams[hStream]._captured[-1:]),
@@ -284,6 +295,7 @@ cuda = SimpleNamespace(
     alloc=alloc,
     alloc_pinned_memory=alloc_pinned_memory,
     driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+    get_elapsed_time=get_elapsed_time,
     get_current_stream=get_current_stream,
     runtime=runtime,
 )
