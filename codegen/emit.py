@@ -11,6 +11,7 @@ import jinja2
 from demitasse.codegen.arguments import Arguments
 from demitasse.codegen.gpu import loops as gpu_loops
 from demitasse.codegen.gpu import packed, products, windows
+from demitasse.codegen.gpu import search as gpu_search
 from demitasse.codegen.gpu.writer import GpuWriter
 from demitasse.codegen.hooks import has_long_functions
 from demitasse.codegen.kernels import (
@@ -62,6 +63,7 @@ _GPU: _Algorithms = {
     ops.Reduce: gpu_loops.reduction,
     tuned.ArgMax: windows.window,
     tuned.Contraction: products.matmul,
+    tuned.Correlation: windows.correlation,
     tuned.Spread: windows.window,
     tuned.Stencil: windows.window,
 }
@@ -108,7 +110,7 @@ def emit(kernel: Kernel, layouts: dict[Value, Layout], target: Target, threads: 
 
 def _launch(writer: Writer) -> Launch:
     kind = type(writer.kernel.anchor.op) if writer.kernel.anchor else None
-    return (search.ALGORITHMS | (_GPU if writer.target.is_gpu else _CPU))[kind](writer)
+    return (gpu_search.ALGORITHMS | _GPU if writer.target.is_gpu else search.ALGORITHMS | _CPU)[kind](writer)
 
 
 def _emit(writer: Writer, launch: Launch) -> Emitted:

@@ -48,7 +48,9 @@ def optimize(graph: Graph, options: Options, has_gradients: bool = False) -> Gra
             graph = in_pieces(graph, options.threads * options.target.l2_bytes, options.tuning == "force")
         graph = hoist_running_sums(choose_algorithms(graph, options.target, options.threads, options.tuning))
         if has_gradients and options.tuning != "off":
-            graph = pair_sums(pair_maxima(graph), options.threads, options.tuning == "force")
+            graph = pair_maxima(graph)
+    if has_gradients and options.tuning != "off":
+        graph = pair_sums(graph, options.target, options.threads, options.tuning == "force")
     graph = simplify(split_reductions(graph))
     return recompute(graph) if has_gradients else graph
 

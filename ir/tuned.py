@@ -228,7 +228,7 @@ class WinogradFilters(Tuned):
 class Correlation(Tuned):
     """Of (g, x), in each channel: for each tap of a 2-D window on x, the sum of its products with g; then the sum of g.
 
-    That is a depthwise filter's gradient, and with one tap BatchNorm's statistics. Each image's rows are cut into
+    That is a depthwise filter's gradient, and with one tap BatchNorm's statistics. Each image is cut into
     `pieces`, whose sums are left apart: the result is (images * pieces, channels, taps + 1, 1).
     """
 

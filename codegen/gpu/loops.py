@@ -1,13 +1,12 @@
 """Elementwise kernels and reductions, with neighbouring threads on neighbouring memory."""
 
-from demitasse.codegen.gpu.writer import BLOCK_THREADS, by_element, digits, lanes_along
+from demitasse.codegen.gpu.writer import BLOCK_THREADS, RESIDENT_THREADS, by_element, digits, lanes_along
 from demitasse.codegen.kernels.loops import Run, loop_runs
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.ir import ops
 from demitasse.support.sizes import ceil_div, hint, product
 
 _TEAMS = (1, 8, 32, BLOCK_THREADS)  # threads that share one result of a reduction
-_RESIDENT = 1024  # threads that keep one multiprocessor busy
 _SECTOR = 8  # floats that memory delivers together
 
 
@@ -35,7 +34,7 @@ def reduction(writer: Writer) -> Launch:
     lanes = lanes_along((reduced if across_lanes else kept)[-1][0])
     units, terms = (product(extent for extent, _ in runs) for runs in (kept, reduced))
     units, terms = (units, terms // lanes) if across_lanes else (units // lanes, terms)
-    wanted = max(writer.target.multiprocessors * _RESIDENT // max(hint(units), 1), 32 * across_lanes)
+    wanted = max(writer.target.multiprocessors * RESIDENT_THREADS // max(hint(units), 1), 32 * across_lanes)
     team = max(team for team in _TEAMS if team <= max(min(wanted, hint(terms) * (2 if across_lanes else 0.5)), 1))
     if not across_lanes and hint(kept[-1][0]) > lanes:
         team = min(team, 32)  # leaves a row of threads that read side by side

@@ -58,6 +58,7 @@ def in_tiles(
         "column_digits": digits(writer, column_digits),
         "blocks": digits(writer, blocks),
         "precision": precision,
+        "factor": {"fp16": "f16", "bf16": "bf16"}.get(precision, "tf32"),
         "is_split": writer.target.splits_floats,
         "multiplications": _SPLIT_PRODUCTS if writer.target.splits_floats else ["multiply"],
     }

@@ -1,12 +1,14 @@
-"""Kernels in which each thread gathers a few neighbours: pooling, depthwise convolution, LRN, and a product's parts."""
+"""Kernels whose threads gather a few neighbours: pooling, depthwise layers, LRN, and a product's parts."""
 
-from demitasse.codegen.gpu.writer import by_element, lanes_along
+from demitasse.codegen.gpu.writer import BLOCK_THREADS, RESIDENT_THREADS, by_element, digits, lanes_along
 from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.ir import gpu, tuned
 from demitasse.ir.layout import axis_order
-from demitasse.support.sizes import Size
+from demitasse.ir.ops import Window
+from demitasse.support.sizes import Size, ceil_div, hint, product
 
 _NAMES = {"dot": "depthwise", "max": "max pool", "sum": "sum pool"}
+_MOST_PIXELS = 4  # for one thread
 _WIDEST_HELD = 17  # channels around a thread's four that it keeps in registers
 
 
@@ -18,6 +20,14 @@ def _pixels(writer: Writer) -> tuple[dict[str, tuple[Size, int | None]], list[in
     return {name: (shape[axis], axis) for name, axis in zip(names, order, strict=True)}, order
 
 
+def _pixels_each(writer: Writer, windows: tuple[Window, ...], lanes: int) -> int:
+    """Several if their windows overlap, and the threads left would still fill the GPU."""
+    vertical, horizontal = windows
+    overlaps = vertical.stride == vertical.dilation == 1 < vertical.size and vertical.size * horizontal.size <= 9
+    is_large = hint(writer.anchor.count) >= lanes * _MOST_PIXELS * RESIDENT_THREADS * writer.target.multiprocessors
+    return _MOST_PIXELS if overlaps and (is_large or writer.always_split) else 1
+
+
 def window(writer: Writer) -> Launch:
     op, x, arguments = writer.anchor.op, writer.anchor.inputs[0], writer.arguments
     assert isinstance(op, tuned.Stencil | tuned.ArgMax | tuned.Spread)
@@ -26,7 +36,9 @@ def window(writer: Writer) -> Launch:
     name = f"spread {function}" if transposed else _NAMES.get(function, function)
     function = "chosen" if transposed and function == "max" else function
     second = {"dot": [0, 1, 2, 3], "chosen": order}.get(function)
-    arguments.add(in_height=x.shape[2], in_width=x.shape[3])
+    height, count = writer.kernel.shape[2], _pixels_each(writer, op.windows, lanes)
+    arguments.add(height=height, in_height=x.shape[2], in_width=x.shape[3])
+    axes = {"image": axes["image"], "band": (ceil_div(height, count), 2), "x": axes["x"], "c": axes["c"]}
     return by_element(
         writer,
         "window",
@@ -38,7 +50,30 @@ def window(writer: Writer) -> Launch:
         function=function,
         transposed=transposed,
         windows=op.windows,
+        count=count,
     )
+
+
+def correlation(writer: Writer) -> Launch:
+    op, (g, x), arguments = writer.anchor.op, writer.anchor.inputs, writer.arguments
+    assert isinstance(op, tuned.Correlation)
+    (images, channels, height, width), lanes = g.shape, lanes_along(g.shape[1])
+    side = min(1 << (max(hint(channels) // lanes, 1) - 1).bit_length(), 32)
+    blocks = {"image": images, "piece": op.pieces, "across": ceil_div(channels, side * lanes)}
+    arguments.add(channels=channels, pixels=height * width, share=ceil_div(height * width, op.pieces))
+    arguments.add(in_height=x.shape[2], in_width=x.shape[3])
+    variables = {
+        "input": writer.input.function(arguments, [0, 2, 3, 1], lanes),
+        "second": writer.second.function(arguments, [0, 2, 3, 1], lanes),
+        "output": writer.output.function(arguments, [0, 2, 1], lanes),
+        "blocks": digits(writer, blocks),
+        "places": digits(writer, {"y": height, "x": width}),
+        "windows": op.windows,
+        "side": side,
+        "block_threads": BLOCK_THREADS,
+    }
+    name = f"correlation {op.windows[0].size}x{op.windows[1].size}"
+    return Launch("correlation", name, product(blocks.values()), variables, in_blocks=True)
 
 
 def channel_window(writer: Writer) -> Launch:
@@ -54,4 +89,5 @@ def part_sum(writer: Writer) -> Launch:
     (axes, order), shape = _pixels(writer), writer.kernel.shape
     writer.arguments.add(parts=writer.anchor.op.parts, height=shape[0])
     source = writer.input.function(writer.arguments, order, lanes_along(shape[1]))
-    return by_element(writer, "part_sum", "sum of parts", axes, source.alignment, input=source)
+    in_flight = 32 if hint(writer.anchor.op.parts) > 64 else 4
+    return by_element(writer, "part_sum", "sum of parts", axes, source.alignment, input=source, in_flight=in_flight)

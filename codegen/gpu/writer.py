@@ -7,6 +7,7 @@ from demitasse.codegen.kernels.writer import Launch, Writer
 from demitasse.support.sizes import Size, divides, maximum, product
 
 BLOCK_THREADS = 256
+RESIDENT_THREADS = 1024  # that keep one multiprocessor busy
 VECTOR = 4  # floats that a thread moves at once
 
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.compiler.passes import costs, decompose, packing, regrouping, reshaping
-from demitasse.compiler.passes.correlations import correlate
+from demitasse.compiler.passes.correlations import depthwise_filters
 from demitasse.compiler.passes.pooling import halves
 from demitasse.compiler.passes.static import Static
 from demitasse.compiler.passes.zeros import has_many_zeros
@@ -24,7 +24,6 @@ _MOST_PARTS = 12
 _DEEPEST_CROSSED = 2048  # terms: its rounding error, and the cache that a tile takes, grow with them
 _MANY_ROWS = 32
 _MANY_USES = 4  # of weights in one run, as by time steps, which repay packing them anew
-_WIDEST_DEPTHWISE = 7  # columns whose sums all fit in registers
 _SEPARABLE = 8  # windows that share a pixel along each axis, from which pooling takes one axis at a time
 _FEW_PLANES = 8
 _LEAST_SPARSE = 32  # channels: with fewer, finding the zeros costs what skipping them saves
@@ -129,11 +128,9 @@ class _Chooser:
 
     def conv_filters(self, x: Value, g: Value, op: ops.ConvFilters) -> Value:
         x, g = (tuned.Copy(channels_last=True)(y) if _is_source(y) and y.rank > 2 else y for y in (x, g))
-        outputs, channels, *taps = shape = op.result(x.shape, g.shape)
+        outputs, channels, *taps = op.result(x.shape, g.shape)
         if op.groups == x.shape[1] == g.shape[1]:
-            if x.rank != 4 or op.windows[1].size > _WIDEST_DEPTHWISE:
-                return decompose.conv_filters(x, g, op)
-            return build.reshape(build.narrow(correlate(g, x, op.windows, self.threads), 2, 0, product(taps)), shape)
+            return depthwise_filters(x, g, op, self.target, self.threads)
         if transformed := self.winograd_filters(x, g, op):
             return transformed
         if set(taps) <= {1}:  # already as the filters lie, so their update can be fused

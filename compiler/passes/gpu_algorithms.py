@@ -8,6 +8,7 @@ from functools import partial
 from demitasse.codegen.targets import Target
 from demitasse.compiler.passes import decompose, gpu_costs, gpu_packing
 from demitasse.compiler.passes.algorithms import expected_shape, flattened_images, is_depthwise, pooling
+from demitasse.compiler.passes.correlations import depthwise_filters
 from demitasse.compiler.passes.static import Static
 from demitasse.ir import build, gpu, ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
@@ -38,7 +39,9 @@ class _Chooser:
                 return self.packed(op, x, filters)
             case Value(ops.Conv() as op, (x, filters)):
                 return self.convolution(value, op, x, filters)
-            case Value(ops.ConvFilters() as op, (x, g)) if not op.groups == x.shape[1] == g.shape[1]:
+            case Value(ops.ConvFilters() as op, (x, g)) if op.groups == x.shape[1] == g.shape[1]:
+                return depthwise_filters(x, g, op, self.target)
+            case Value(ops.ConvFilters() as op, (x, g)):
                 return self.filters(value, op, x, g)
             case Value(ops.Matmul(), (a, b)) if self.packs(b, a.shape[0]):
                 return self.packed_matmul(a, b)
@@ -69,7 +72,8 @@ class _Chooser:
         tile, crew, most = gpu_costs.choose(self.target, sizes)
         # A larger batch has more tiles, and needs fewer parts.
         parts = maximum(minimum(most, most * rows // maximum(conv.count // outputs, 1)), 1) if most > 1 else 1
-        weights, chunk = gpu_packing.fragments(filters, op.groups, self.target.precision), gpu_packing.chunk(filters)
+        weights = gpu_packing.fragments(filters, op.groups, self.target.precision)
+        chunk = gpu_packing.chunk(filters)
         # The few planes of a picture are cheaper to read where they lie than to interleave.
         planar = bool(taps) and channels == x.shape[1] and channels < 4 and not x.inputs
         algorithm = partial(gpu.PackedConv, op.windows, outputs, op.groups, tile, crew=crew, chunk=chunk, planar=planar)

@@ -35,10 +35,12 @@ _MOST_SUMS = {"fp32": 2048, "tf32": 3072, "fp16": 4096, "bf16": 4096}  # that le
 _LEAST_ROUNDS = 4  # in a part
 
 # In cycles, fitted to timings of single layers on an H200.
-_MULTIPLY = {"fp32": 136, "tf32": 62, "fp16": 31, "bf16": 31}  # 16 rows by one panel and slab, on one of four cores
-_PER_ROUND, _PER_ROWS = 67, 170  # a warp's other instructions: in each round, and there for each 16 rows
-_LATENCY, _PER_BLOCK, _PER_KERNEL = 976, 1863, 3367
-_READ_BYTES, _WRITTEN_BYTES = 36, 27  # per cycle and multiprocessor
+# The first is for 16 rows by one panel and slab, on one of four cores.
+_MULTIPLY = {"fp32": 101, "tf32": 34, "fp16": 17, "bf16": 17}
+_PER_PANEL = {"fp32": 90, "tf32": 40, "fp16": 9, "bf16": 9}  # to read its weights, and split or round them
+_PER_ROUND, _PER_ROWS = 37, 88  # a warp's other instructions: in each round, and there for each 16 rows
+_LATENCY, _PER_BLOCK, _PER_KERNEL = 473, 1464, 3213
+_READ_BYTES, _WRITTEN_BYTES = 49, 36  # per cycle and multiprocessor
 
 
 def _tiles(product: Product, tile: Tile) -> int:
@@ -50,21 +52,24 @@ def choices(target: Target, product: Product) -> Iterator[Choice]:
         if rows * columns // down <= _MOST_SUMS[target.precision]:
             tile, most = Tile(rows, columns), product.slabs // (_LEAST_ROUNDS * deep)
             filling = (min(each * target.multiprocessors // _tiles(product, tile), most) for each in range(3))
-            yield from (Choice(tile, Crew(down, deep), parts) for parts in sorted({max(n, 1) for n in filling}))
+            for parts in sorted({max(n, 1) for n in filling}):
+                yield Choice(tile, Crew(down, deep), parts)
 
 
 def cycles(target: Target, product: Product, choice: Choice) -> float:
-    """For the busiest multiprocessor, which is held up by its throughput or by waiting for one block after another."""
+    """For the busiest multiprocessor, which both works and waits, for one wave of blocks after another."""
     tile, crew, parts = choice
     plan, slabs = pipelining(tile, crew, target.precision), math.ceil(product.slabs / parts)
     blocks, rounds = math.ceil(parts * _tiles(product, tile) / target.multiprocessors), math.ceil(slabs / crew.deep)
-    issuing = plan.heights * (plan.panels * _MULTIPLY[target.precision] + _PER_ROWS) + _PER_ROUND
+    multiply = _MULTIPLY[target.precision]
+    issuing = plan.heights * (plan.panels * multiply + _PER_ROWS) + plan.panels * _PER_PANEL[target.precision]
+    issuing += _PER_ROUND
     # With several taps, about half of the rows' reads find their pixel cached.
     fetching = 4 * (tile.rows * SLAB / min(product.taps, 2) + slab_words(tile, target.precision)) / _READ_BYTES
     busy = max(math.ceil(blocks * crew.down * crew.deep / 4) * rounds * issuing, blocks * slabs * fetching)
-    waiting = math.ceil(blocks / plan.resident) * (_PER_BLOCK + rounds * max(_LATENCY / plan.ahead, issuing))
+    waiting = math.ceil(blocks / plan.resident) * (_PER_BLOCK + rounds * _LATENCY / plan.ahead)
     storing = blocks * tile.rows * tile.vectors * 4 / _WRITTEN_BYTES
-    return math.hypot(busy + storing, waiting) + (parts > 1) * (_PER_KERNEL + storing)
+    return busy + storing + waiting + (parts > 1) * (_PER_KERNEL + storing)
 
 
 def choose(target: Target, product: Product) -> Choice:

@@ -13,7 +13,7 @@ extern const char *emulated_fault;
 void wait_for_block();
 const unsigned (*wait_for_warp(const unsigned *words, int count))[8]; /* every lane's words */
 float expf(float), logf(float), powf(float, float), tanhf(float), sqrtf(float), truncf(float), fminf(float, float);
-float ldexpf(float, int), rintf(float);
+float fmaxf(float, float), ldexpf(float, int), rintf(float);
 
 extern char __start_shared_memory[] __attribute__((weak, visibility("hidden")));
 extern char __stop_shared_memory[] __attribute__((weak, visibility("hidden")));
@@ -37,8 +37,12 @@ static inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(floa
 static inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 static inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 static inline int atomicExch(int *p, int value) { return __atomic_exchange_n(p, value, __ATOMIC_RELAXED); }
+static inline int atomicAdd(int *p, int value) { return (*p += value) - value; }
+static inline void atomicMin(int *p, int value) { *p = value < *p ? value : *p; }
+static inline void atomicMax(int *p, int value) { *p = value > *p ? value : *p; }
 static inline void __syncthreads() { wait_for_block(); }
 
+static inline void nothing() {}
 static inline void griddepcontrol_wait() {}
 static inline void griddepcontrol_launch_dependents() {}
 

@@ -104,13 +104,21 @@ def test_every_tile(folder, cupy, monkeypatch, unpacked, tile):
     assert str(tile) in net.memory.kernels[0].algorithm
 
 
-@pytest.mark.parametrize("shape", gpu_costs._SHAPES, ids=str)
-def test_every_crew(folder, cupy, monkeypatch, shape):
+CREWS = [
+    (shape, precision)
+    for shape in gpu_costs._SHAPES
+    for precision in ("fp32", "tf32" if shape[1] in (16, 48) else "bf16" if shape[1] == 96 else "fp16")
+    if shape[0] * shape[1] // shape[2] <= gpu_costs._MOST_SUMS[precision]
+]
+
+
+@pytest.mark.parametrize(("shape", "precision"), CREWS, ids=str)
+def test_every_crew(folder, cupy, monkeypatch, shape, precision):
     monkeypatch.setattr(gpu_costs, "_SHAPES", [shape])
     files = model(folder, inputs(x=(70, 1100)) + fully_connected("x", "y", 36))
-    net, (weights, bias) = files.compile(device="cuda", precision="fp16"), files.weights["y"]
+    net, (weights, bias) = files.compile(device="cuda", precision=precision), files.weights["y"]
     for x in (normal(70, 1100), normal(1, 1100)):
-        assert_close(net(x)["y"], rounded(x, "fp16") @ rounded(weights.T, "fp16") + bias, 5e-6)
+        assert_close(net(x)["y"], rounded(x, precision) @ rounded(weights.T, precision) + bias, 5e-6)
     assert f"{shape[0]}x{shape[1]}" in net.memory.kernels[0].algorithm
 
 
@@ -123,10 +131,23 @@ def test_fp32_on_tensor_cores_is_as_accurate_as_float32_arithmetic(folder, cupy)
     assert abs(files.compile(device="cuda")(x)["y"] - exact).max() < abs(in_order - exact).max()
 
 
+@pytest.mark.parametrize("shape", [(128, 64, 4, 1), (16, 16, 1, 4), None], ids=str)
+def test_fp32_takes_the_largest_floats_and_infinities(request, folder, cupy, monkeypatch, shape):
+    """Max pooling gives the lowest float for a window outside the image."""
+    monkeypatch.setattr(gpu_costs, "_SHAPES", [shape])
+    if not shape:
+        request.getfixturevalue("unpacked")
+    files = model(folder, inputs(x=(5, 40)) + fully_connected("x", "y", 8, "bias_term: false"))
+    x, largest = normal(5, 40), np.finfo(np.float32).max
+    x[:, 3] = [-largest, largest, -np.inf, np.inf, np.nan]
+    expected = x.astype(float) @ files.weights["y"][0].T
+    np.testing.assert_allclose(files.compile(device="cuda")(x)["y"], expected, rtol=1e-6)
+
+
 def rounded(x, precision):
     """To the nearest number with so many bits, by NumPy's own arithmetic."""
     fraction, exponent = np.frexp(x.astype(float))
-    scaled = fraction * 2.0 ** {"tf32": 11, "fp16": 11, "bf16": 8}[precision]
+    scaled = fraction * 2.0 ** {"fp32": 24, "tf32": 11, "fp16": 11, "bf16": 8}[precision]
     whole = np.trunc(scaled + np.sign(scaled) / 2) if precision == "tf32" else np.rint(scaled)
     return x.astype(np.float16).astype(float) if precision == "fp16" else np.ldexp(whole * fraction / scaled, exponent)
 

@@ -8,7 +8,7 @@ from training import DEEP, HEAD, XAVIER, weights_of, write_solver
 import demitasse
 from demitasse import caffe
 from demitasse.commands.main import main
-from helpers import SMALL_NET, assert_close, conv, fully_connected, inputs, layer, model, normal, refused, write
+from helpers import SMALL_NET, assert_close, conv, fully_connected, inputs, layer, model, normal, pool, refused, write
 
 IMAGES = 'image_data_param { source: "list.txt" batch_size: 4 shuffle: true }'
 SMALL = (
@@ -37,6 +37,39 @@ def test_every_gradient_kernel(folder, cupy, monkeypatch):
         losses = [solver.step(data=normal(4, 3, 9, 9, seed=seed), label=[0, 2, 1, 1]) for solver in solvers]
         assert losses[0] == pytest.approx(losses[1], rel=1e-5)
     assert_close(*(weights_of(solver.net) for solver in solvers))
+
+
+@pytest.mark.parametrize(("channels", "window"), [(132, "3 pad: 1"), (7, "5 pad: 3 stride: 2"), (4, "2 dilation: 3")])
+def test_sums_over_each_channels_pixels(folder, cupy, monkeypatch, channels, window):
+    """Those of BatchNorm and of depthwise filters, with each image in several pieces."""
+    monkeypatch.setenv("DEMITASSE_TUNING", "force")
+    shape, plain = (2, channels, 19, 22), f"bias_term: false group: {channels} {XAVIER}"
+    text = conv("x", "a", channels, f"kernel_size: 1 {plain}") + layer("TanH", "a", "b") + layer("BatchNorm", "b", "c")
+    text += conv("c", "d", channels, f"kernel_size: {window} {plain}") + pool("d", "e", "kernel_size: 3")
+    write("net.prototxt", inputs(x=shape) + text + layer("Reduction", "e", "loss", "loss_weight: 0.01"))
+    solvers = [demitasse.Solver(write_solver(), device=device) for device in ("cuda", "cpu")]
+    for solver in solvers:
+        solver.step(x=normal(*shape))
+    assert_close(*(weights_of(solver.net) for solver in solvers))
+
+
+@pytest.mark.parametrize(("channels", "outputs", "groups"), [(3, 72, 1), (20, 132, 1), (24, 136, 2), (6, 70, 1)])
+def test_wide_filters_gradient(folder, cupy, channels, outputs, groups):
+    text = conv("x", "a", outputs, f"kernel_size: 3 pad: 1 stride: 2 group: {groups} {XAVIER}")
+    text += layer("Reduction", "a", "loss", "loss_weight: 0.01 reduction_param { operation: SUMSQ }")
+    write("net.prototxt", inputs(x=(3, channels, 13, 14)) + text)
+    solvers = [demitasse.Solver(write_solver(), device=device) for device in ("cuda", "cpu")]
+    for solver in solvers:
+        solver.step(x=normal(3, channels, 13, 14))
+    assert_close(*(weights_of(solver.net) for solver in solvers))
+
+
+def test_the_time_command_times_each_kernel(folder, cupy, capsys):
+    write("net.prototxt", DEEP)
+    assert main(["time", "-model", "net.prototxt", "-iterations", "3", "-gpu", "0"]) == 0
+    heading, *rows = capsys.readouterr().out.splitlines()
+    *each, total = (float(row.split()[0].replace(",", "")) for row in rows)
+    assert "GFLOP/s" in heading and min(each) > 0 and sum(each) == pytest.approx(total, rel=0.05)
 
 
 def test_weights_that_learn_are_packed_again_on_every_step(folder, cupy, monkeypatch):

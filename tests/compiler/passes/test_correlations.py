@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from demitasse import caffe
+from demitasse.codegen.targets import TARGETS
 from demitasse.compiler.passes.correlations import pair_sums
 from demitasse.ir import build, tuned
 from helpers import assert_close, assert_leaves_alone, given, graph, inputs, layer, normal, write
@@ -14,7 +15,7 @@ def total(value):
 
 
 def paired(before):
-    return pair_sums(before, threads=2, force=True)
+    return pair_sums(before, TARGETS["x86-64"], threads=2, force=True)
 
 
 @pytest.mark.parametrize("other", [g, x])
