@@ -35,9 +35,8 @@ _MOST_SUMS = {"fp32": 2048, "tf32": 3072, "fp16": 4096, "bf16": 4096}  # that le
 _LEAST_ROUNDS = 4  # in a part
 
 # In cycles, fitted to timings of single layers on an H200.
-# The first two are for 16 rows by one panel and slab, on one of four cores.
+# The first is for 16 rows by one panel and slab, on one of four cores.
 _MULTIPLY = {"fp32": 101, "tf32": 34, "fp16": 17, "bf16": 17}
-_MULTIPLY_TOGETHER = {"fp32": 60, "tf32": 24, "fp16": 12, "bf16": 12}
 _PER_PANEL = {"fp32": 90, "tf32": 40, "fp16": 9, "bf16": 9}  # to read its weights, and split or round them
 _PER_ROUND, _PER_ROWS = 37, 88  # a warp's other instructions: in each round, and there for each 16 rows
 _LATENCY, _PER_BLOCK, _PER_KERNEL = 473, 1464, 3213
@@ -54,7 +53,7 @@ def choices(target: Target, product: Product) -> Iterator[Choice]:
             tile, most = Tile(rows, columns), product.slabs // (_LEAST_ROUNDS * deep)
             filling = (min(each * target.multiprocessors // _tiles(product, tile), most) for each in range(3))
             for parts in sorted({max(n, 1) for n in filling}):
-                yield Choice(tile, Crew(down, deep, deep == 1 and target.has_warpgroups), parts)
+                yield Choice(tile, Crew(down, deep), parts)
 
 
 def cycles(target: Target, product: Product, choice: Choice) -> float:
@@ -62,7 +61,7 @@ def cycles(target: Target, product: Product, choice: Choice) -> float:
     tile, crew, parts = choice
     plan, slabs = pipelining(tile, crew, target.precision), math.ceil(product.slabs / parts)
     blocks, rounds = math.ceil(parts * _tiles(product, tile) / target.multiprocessors), math.ceil(slabs / crew.deep)
-    multiply = (_MULTIPLY_TOGETHER if crew.together else _MULTIPLY)[target.precision]
+    multiply = _MULTIPLY[target.precision]
     issuing = plan.heights * (plan.panels * multiply + _PER_ROWS) + plan.panels * _PER_PANEL[target.precision]
     issuing += _PER_ROUND
     # With several taps, about half of the rows' reads find their pixel cached.
