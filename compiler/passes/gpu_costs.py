@@ -31,7 +31,7 @@ _SHAPES = [
     *((rows, columns, 1, deep) for rows in (32, 16) for columns in (32, 16) for deep in (4, 8)),
     (16, 64, 1, 8),
 ]
-_MOST_SUMS = {"fp32": 2048, "tf32": 3072, "fp16": 4096, "bf16": 4096}  # that leave a warp registers for its factors
+_MOST_SUMS = {"fp32": 1536, "tf32": 3072, "fp16": 4096, "bf16": 4096}  # that leave a warp registers for its factors
 _LEAST_ROUNDS = 4  # in a part
 
 # In cycles, fitted to timings of single layers on an H200.

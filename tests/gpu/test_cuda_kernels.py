@@ -131,7 +131,7 @@ def test_fp32_on_tensor_cores_is_as_accurate_as_float32_arithmetic(folder, cupy)
     assert abs(files.compile(device="cuda")(x)["y"] - exact).max() < abs(in_order - exact).max()
 
 
-@pytest.mark.parametrize("shape", [(128, 64, 4, 1), (16, 16, 1, 4), None], ids=str)
+@pytest.mark.parametrize("shape", [(64, 64, 4, 1), (16, 16, 1, 4), None], ids=str)
 def test_fp32_takes_the_largest_floats_and_infinities(request, folder, cupy, monkeypatch, shape):
     """Max pooling gives the lowest float for a window outside the image."""
     monkeypatch.setattr(gpu_costs, "_SHAPES", [shape])
