@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 
 from demitasse.codegen.arguments import Arguments
+from demitasse.codegen.gpu import correlation, packed, products, windows
 from demitasse.codegen.gpu import loops as gpu_loops
-from demitasse.codegen.gpu import packed, products, windows
 from demitasse.codegen.gpu import search as gpu_search
 from demitasse.codegen.gpu.writer import GpuWriter
 from demitasse.codegen.hooks import has_long_functions
@@ -63,7 +63,7 @@ _GPU: _Algorithms = {
     ops.Reduce: gpu_loops.reduction,
     tuned.ArgMax: windows.window,
     tuned.Contraction: products.matmul,
-    tuned.Correlation: windows.correlation,
+    tuned.Correlation: correlation.correlation,
     tuned.Spread: windows.window,
     tuned.Stencil: windows.window,
 }

@@ -1,4 +1,4 @@
-"""An NVIDIA GPU, through CuPy. Nothing else knows of CuPy, and this knows nothing of programs.
+"""An NVIDIA GPU, through CuPy. Only this and its uploader know of CuPy, and neither knows of programs.
 
 All of our work on one GPU goes in order on one stream, and only reading from it waits.
 """
@@ -6,7 +6,6 @@ All of our work on one GPU goes in order on one stream, and only reading from it
 import hashlib
 import math
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -17,12 +16,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from demitasse.runtime.gpu_uploads import Uploader
 from demitasse.runtime.native import Array
 from demitasse.support.errors import Error
 
-_STAGED_FLOATS = 2**14  # the driver sends less than this along with the command itself
-_CHUNK_FLOATS = 2**20  # in each of two pinned buffers: one is filled while the other is sent
-_SENDERS = 4  # threads, as one fills pinned memory far more slowly than the GPU reads it
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _PROGRAMMATIC_EDGE = 1  # CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
 _SET_DEPENDENCIES = 1  # CU_STREAM_SET_CAPTURE_DEPENDENCIES
@@ -120,28 +117,6 @@ def _let_next_start_early(stream: int) -> None:
     _check(*driver.cuStreamUpdateCaptureDependencies(stream, last, [edge], 1, _SET_DEPENDENCIES))
 
 
-def _side_by_side(work: Callable[[int], None], count: int) -> None:
-    """On plain threads, since a pool refuses work once the main thread has returned."""
-    failures: list[Exception] = []
-
-    def attempt(number: int) -> None:
-        try:
-            work(number)
-        except Exception as error:
-            failures.append(error)
-
-    helpers = [threading.Thread(target=attempt, args=(number,)) for number in range(1, count)]
-    for helper in helpers:
-        helper.start()
-    try:
-        work(0)
-    finally:
-        for helper in helpers:
-            helper.join()
-    if failures:
-        raise failures[0]
-
-
 class _Selection:
     """Makes a GPU current, and its failures our errors. Each run does so several times, and a generator is slower."""
 
@@ -165,9 +140,7 @@ class Gpu:
             self._stream, self._side_stream = (self._cuda.Stream(non_blocking=True) for _ in range(2))
         self.target = f"sm_{self.properties['major']}{self.properties['minor']}"
         self._kernels: dict[bytes, Any] = {}
-        # Each sender's buffers, with the events after which they are free.
-        self._pinned: list[list[tuple[Array, Any]]] = [[] for _ in range(_SENDERS)]
-        self._pinning = threading.Lock()
+        self._write = Uploader(self._cuda, self._selected, self._copy).write
         self._written_aside: dict[int, Block] = {}  # held, or a late copy could land in their next owner's data
 
     def _selected(self) -> _Selection:
@@ -195,32 +168,6 @@ class Gpu:
     def _copy(self, to: int, source: int, size: int, stream: Any) -> None:
         if size:
             self._cuda.runtime.memcpyAsync(to, source, size, self._cuda.runtime.memcpyDefault, stream.ptr)
-
-    def _write(self, address: int, array: Array, stream: Any) -> None:
-        if array.size <= _STAGED_FLOATS:
-            self._copy(address, array.ctypes.data, array.nbytes, stream)
-            return
-        flat, count = array.reshape(-1), min(max(array.size // _CHUNK_FLOATS, 1), _SENDERS)
-
-        def send(sender: int) -> None:
-            start, stop = (flat.size * edge // count for edge in (sender, sender + 1))
-            with self._selected():
-                self._send(self._pinned[sender], address + 4 * start, flat[start:stop], stream)
-
-        with self._pinning:
-            _side_by_side(send, count)
-
-    def _send(self, buffers: list[tuple[Array, Any]], address: int, flat: Array, stream: Any) -> None:
-        while len(buffers) < 2:
-            memory = self._cuda.alloc_pinned_memory(4 * _CHUNK_FLOATS)
-            buffers.append((np.frombuffer(memory, np.float32, _CHUNK_FLOATS), self._event()))
-        for start in range(0, flat.size, _CHUNK_FLOATS):
-            buffers.reverse()
-            (pinned, sent), chunk = buffers[0], flat[start : start + _CHUNK_FLOATS]
-            sent.synchronize()
-            pinned[: chunk.size] = chunk
-            self._copy(address + 4 * start, pinned.ctypes.data, chunk.nbytes, stream)
-            sent.record(stream)
 
     def write(self, address: int, array: Array) -> None:
         """The array, which is contiguous, may be changed as soon as this returns."""

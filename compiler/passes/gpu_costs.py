@@ -61,9 +61,8 @@ def cycles(target: Target, product: Product, choice: Choice) -> float:
     tile, crew, parts = choice
     plan, slabs = pipelining(tile, crew, target.precision), math.ceil(product.slabs / parts)
     blocks, rounds = math.ceil(parts * _tiles(product, tile) / target.multiprocessors), math.ceil(slabs / crew.deep)
-    multiply = _MULTIPLY[target.precision]
-    issuing = plan.heights * (plan.panels * multiply + _PER_ROWS) + plan.panels * _PER_PANEL[target.precision]
-    issuing += _PER_ROUND
+    each_panel = plan.heights * _MULTIPLY[target.precision] + _PER_PANEL[target.precision]
+    issuing = plan.panels * each_panel + plan.heights * _PER_ROWS + _PER_ROUND
     # With several taps, about half of the rows' reads find their pixel cached.
     fetching = 4 * (tile.rows * SLAB / min(product.taps, 2) + slab_words(tile, target.precision)) / _READ_BYTES
     busy = max(math.ceil(blocks * crew.down * crew.deep / 4) * rounds * issuing, blocks * slabs * fetching)

@@ -10,7 +10,20 @@ import demitasse
 from demitasse.runtime import gpu
 from demitasse.runtime.memory import Memory
 from demitasse.runtime.plan_file import read_plan
-from helpers import SMALL_NET, assert_close, caffemodel, fully_connected, inputs, layer, model, normal, refused, write
+from helpers import (
+    ROOT,
+    SMALL_NET,
+    assert_close,
+    caffemodel,
+    fully_connected,
+    inputs,
+    layer,
+    model,
+    normal,
+    python,
+    refused,
+    write,
+)
 
 
 @pytest.fixture
@@ -53,6 +66,21 @@ def test_large_inputs_from_many_threads(folder, cupy):
     nets, batches = [demitasse.compile(path, device="cuda") for _ in range(2)], normal(4, 3, 900_001)
     with ThreadPoolExecutor(4) as pool:
         assert np.array_equal(list(pool.map(lambda net, x: net(x)["y"], nets * 2, batches)), abs(batches))
+
+
+def test_a_large_input_after_the_main_thread_has_returned(folder):
+    write("net.prototxt", inputs(x=(3, 2**20)) + layer("AbsVal"))
+    script = f"""
+import sys, threading, numpy, demitasse
+sys.path.insert(0, {str(ROOT / "tests")!r})
+import emulator
+emulator.install()
+net, x = demitasse.compile("net.prototxt", device="cuda"), numpy.full((3, 2**20), -2)
+net(0 * x)
+threading.Thread(target=lambda: threading.main_thread().join() or print(net(x)["y"].mean())).start()
+"""
+    done = python(write("late.py", script))
+    assert done.stdout == "2.0\n", done.stderr
 
 
 def test_the_data_decides_a_size(folder, cupy):
