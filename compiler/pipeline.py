@@ -19,6 +19,7 @@ from demitasse.compiler.passes.fold import fold_constants
 from demitasse.compiler.passes.fusion import fuse
 from demitasse.compiler.passes.gpu_algorithms import choose_gpu_algorithms
 from demitasse.compiler.passes.layout import insert_copies
+from demitasse.compiler.passes.levels import level_channels
 from demitasse.compiler.passes.pieces import hoist_running_sums, in_pieces
 from demitasse.compiler.passes.pooling import hoist_pooling, pair_maxima
 from demitasse.compiler.passes.recompute import recompute
@@ -45,6 +46,7 @@ def optimize(graph: Graph, options: Options, has_gradients: bool = False) -> Gra
         graph = choose_gpu_algorithms(graph, options.target, options.tuning)
     else:
         if options.tuning != "off":
+            graph = level_channels(graph)
             graph = in_pieces(graph, options.threads * options.target.l2_bytes, options.tuning == "force")
         graph = hoist_running_sums(choose_algorithms(graph, options.target, options.threads, options.tuning))
         if has_gradients and options.tuning != "off":

@@ -251,3 +251,10 @@ class RunningSum(Map):
     """An addition that is stored at once, so that its terms need not wait in memory for those still to come."""
 
     function: str = "add"
+
+
+@dataclass(frozen=True)
+class Levelled(Map):
+    """A rectifier whose channels are shifted, so that each is zero at the value that it is expected to rest at."""
+
+    function: str = "max"

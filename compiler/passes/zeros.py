@@ -11,6 +11,8 @@ def has_many_zeros(value: Value, depth: int = 0) -> bool:
     if depth > _DEEPEST:
         return False
     match value.op:
+        case tuned.Levelled():
+            return True
         case Map("max" | "where"):
             return value.inputs[-1].op == Scalar(0.0)
         case Map("mul"):
@@ -19,6 +21,6 @@ def has_many_zeros(value: Value, depth: int = 0) -> bool:
             return any(has_many_zeros(part, depth + 1) for part in value.inputs)
         case Map("min" | "div") | ops.View() | ops.Pool() | ops.LRN() | tuned.Copy():
             return has_many_zeros(value.inputs[0], depth + 1)
-        case tuned.Stencil(function="max" | "sum"):
+        case tuned.Stencil():
             return has_many_zeros(value.inputs[0], depth + 1)
     return False

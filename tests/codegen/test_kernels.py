@@ -55,6 +55,11 @@ KERNELS = {
     "strided winograd": ("winograd", 3, conv("x", "y", 16, "kernel_size: 7 pad: 3 stride: 2")),
     "depthwise": ("depthwise", 21, conv("x", "y", 21, THREE + " group: 21")),
     "chain": (" > depthwise 3x3 > sparse direct", 7, EXPANDED + conv("c", "y", 35)),
+    "levelled chain": (
+        "depthwise 3x3 > sparse direct",
+        70,
+        MOSTLY_ZERO + conv("a", "d", 70, THREE + " group: 70") + layer("ReLU6", "d", "c") + conv("c", "y", 35),
+    ),
     "crossed chain": (" > depthwise 3x3 > sparse crossed", 7, EXPANDED + conv("c", "y", 171)),
     "pool": ("max pool", 17, pool("x", "y", "kernel_size: 3 stride: 2 pad: 1")),
     "separable pool": ("pool 1x9", 17, pool("x", "y", "kernel_size: 9 pad: 4")),
