@@ -52,6 +52,7 @@ class Target:
 _AVX = {
     "count_lanes": "r = __builtin_popcount(n)",
     "multiply_add": '__asm__("vfmadd231ps %2, %1, %0" : "+v"(r) : "v"(a), "v"(b))',
+    "multiply_add_from": '__asm__("vfmadd231ps %2, %1, %0" : "+v"(r) : "v"(a), "m"(*(const loose *)p))',
     "prefetch_to_write": '__asm__ volatile("prefetchw %0" : : "m"(*p))',
     "sqrt": '__asm__("vsqrtps %1, %0" : "=v"(r) : "v"(a))',
     "max": '__asm__("vmaxps %2, %1, %0" : "=v"(r) : "v"(b), "v"(a))',

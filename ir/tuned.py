@@ -12,6 +12,7 @@ from demitasse.support.sizes import Shape, Size, minimum, product
 DEPTH_STEP = 4  # terms of a dot product that a register tile takes at a time
 FILTER_CHANNELS = 96  # inputs, and outputs, whose filters' Winograd gradients one task sums
 _PANEL_RATIO = 4
+_NEAREST_FLOATS = 6 * 1024
 _CACHED_WEIGHTS = 16  # times the second-level cache: larger weights come from memory on every pass over them
 
 
@@ -23,6 +24,11 @@ def splits_weights(weights: int, inputs: int) -> bool:
 def tiles_per_pass(weight_bytes: int, l2_bytes: int) -> int:
     """The further away Winograd's weights are, the more tiles must share each pass over them."""
     return 1 if weight_bytes <= l2_bytes // 2 else 4 if weight_bytes <= _CACHED_WEIGHTS * l2_bytes else 10
+
+
+def masked_terms(width: int) -> int:
+    """Those of a sparse product's slice: each has a bit in one word, and `width` floats in the nearest cache."""
+    return min(64, _NEAREST_FLOATS // width)
 
 
 def winograd_blocks(extent: Size, length: int, dilation: int) -> Size:
@@ -195,12 +201,14 @@ class Contraction(Op):
 
     They are (groups, *depth axes, *row axes) and (groups, *depth axes, *column axes), with any strides. The depth is
     cut into `parts`, whose sums are left apart: the result is (parts * groups * rows, columns), then `ones` axes of 1.
+    If it is `sparse`, its tile is one row, which skips its own zeros.
     """
 
     depth_axes: int
     parts: Size
     tile: Tile
     ones: int = 0
+    sparse: bool = False
 
     def result(self, *shapes: Shape) -> Shape:
         rows, columns = (product(shape[1 + self.depth_axes :]) for shape in shapes)

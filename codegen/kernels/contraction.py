@@ -8,7 +8,7 @@ from demitasse.codegen.kernels.writer import Launch, Writer, grid
 from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
 from demitasse.ir.layout import coalesce
-from demitasse.support.sizes import Shape, Size, ceil_div, hint, minimum, product, round_up
+from demitasse.support.sizes import Shape, Size, ceil_div, hint, maximum, minimum, product, round_up
 
 _MOST_COLUMNS = 512  # in one task
 _DEPTH = 128  # terms packed at a time: their rows of one panel stay in the first-level cache
@@ -16,8 +16,10 @@ _BLOCKS = 64  # Winograd blocks transformed at a time
 _FEW_CHANNELS = 64  # with which half as many blocks, all their points staying in cache, are faster
 
 
-def _slice_depth(op: tuned.Contraction | tuned.WinogradFilters, rows: Size) -> int:
-    return _DEPTH if isinstance(op, tuned.Contraction) else _BLOCKS // (1 + (hint(rows) < _FEW_CHANNELS))
+def _slice_depth(op: tuned.Contraction | tuned.WinogradFilters, rows: Size, lanes: int) -> int:
+    if isinstance(op, tuned.WinogradFilters):
+        return _BLOCKS // (1 + (hint(rows) < _FEW_CHANNELS))
+    return tuned.masked_terms(op.tile.vectors * lanes) if op.sparse else _DEPTH
 
 
 def _operand(writer: Writer, hook: Hook, depth_axes: int) -> dict[str, Any]:
@@ -64,9 +66,12 @@ def _share(
         round_up(floats + lanes - LINE_FLOATS, 2 * LINE_FLOATS) + LINE_FLOATS
         for floats in (held, minimum(most_panels, panels) * tile.vectors * lanes)
     )
+    if isinstance(op, tuned.Contraction) and op.sparse:  # one offset then finds a term in both operands
+        row_pitch = column_pitch = maximum(row_pitch, column_pitch)
     writer.arguments.add(groups=groups, parts=op.parts, depth=depth, rows=rows, columns=columns, tiles=tiles)
     writer.arguments.add(panels=panels, down=down, across=across, row_pitch=row_pitch, column_pitch=column_pitch)
-    return op.parts * groups * down * across, _slice_depth(op, rows) * (row_pitch + column_pitch) + held * column_pitch
+    floats = _slice_depth(op, rows, lanes) * (row_pitch + column_pitch) + held * column_pitch
+    return op.parts * groups * down * across, floats
 
 
 def contraction(writer: Writer) -> Launch:
@@ -89,9 +94,10 @@ def contraction(writer: Writer) -> Launch:
         "operands": operands,
         "tile": op.tile,
         "most": _MOST_COLUMNS,
-        "depth": _DEPTH,
+        "depth": _slice_depth(op, rows, writer.target.lanes),
+        "sparse": op.sparse,
     }
-    return Launch("contraction", f"packed product {op.tile}", tasks, variables)
+    return Launch("contraction", f"{'sparse ' * op.sparse}packed product {op.tile}", tasks, variables)
 
 
 def winograd_filters(writer: Writer) -> Launch:
@@ -119,7 +125,7 @@ def winograd_filters(writer: Writer) -> Launch:
         "block": op.block,
         "spans": spans,
         "taps": taps,
-        "depth": _slice_depth(op, sizes[1]),
+        "depth": _slice_depth(op, sizes[1], writer.target.lanes),
     }
     name = f"filters by winograd F({op.block[0]}x{op.block[1]},{taps[0]}x{taps[1]}) {op.tile}"
     return Launch("winograd_filters", name, tasks, variables)

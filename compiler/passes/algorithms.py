@@ -9,7 +9,7 @@ from demitasse.compiler.passes import costs, decompose, packing, regrouping, res
 from demitasse.compiler.passes.correlations import depthwise_filters
 from demitasse.compiler.passes.pooling import halves
 from demitasse.compiler.passes.static import Static
-from demitasse.compiler.passes.zeros import has_many_zeros
+from demitasse.compiler.passes.zeros import has_many_zeros, nonzero_share
 from demitasse.ir import build, ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.value import Map, Value
@@ -27,6 +27,7 @@ _MANY_USES = 4  # of weights in one run, as by time steps, which repay packing t
 _SEPARABLE = 8  # windows that share a pixel along each axis, from which pooling takes one axis at a time
 _FEW_PLANES = 8
 _LEAST_SPARSE = 32  # channels: with fewer, finding the zeros costs what skipping them saves
+_LEAST_TURNED = 256  # terms, beside which turning the sums back costs little
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
 
 
@@ -145,7 +146,7 @@ class _Chooser:
             self.target, result, op.windows, channels, op.groups
         )
         pixels = math.prod(result) // outputs
-        direct = costs.contraction(self.target, each, pixels, channels * math.prod(taps), op.groups)
+        direct, _ = self.packed((each, pixels, channels * math.prod(taps)), g, x, op.groups)
         if not choice or not (self.force or choice.cycles < direct.cycles):
             return None
         blocks = pixels // math.prod(choice.block)
@@ -160,11 +161,28 @@ class _Chooser:
         """A deep sum is cut so that each thread stays on its own images."""
         return max(min(self.threads, depth // (1 if self.force else _DEEP)), 1)
 
+    def packed(self, sizes: tuple[int, int, int], a: Value, b: Value, groups: int = 1) -> tuple[costs.Choice, bool]:
+        """For rows, depth and columns: the best packed product, and whether it is turned so as to skip `b`'s zeros."""
+        ways = [(sizes, 1.0, False), (sizes, nonzero_share(a), False)]
+        if self.force or sizes[1] >= _LEAST_TURNED:
+            ways.append((sizes[::-1], nonzero_share(b), True))
+        choices = [
+            (costs.contraction(self.target, *each, groups, live), is_turned)
+            for each, live, is_turned in ways
+            if live < 1 or not is_turned
+        ]
+        return min(choices, key=lambda pair: (self.force and not pair[0].sparse, pair[0].cycles))
+
     def contraction(self, a: Value, b: Value, depth_axes: int, ones: int = 0) -> Value:
-        depth = hint(product(a.shape[1 : 1 + depth_axes]))
-        rows, columns = (max(hint(product(y.shape[1 + depth_axes :])), 1) for y in (a, b))
-        parts, tile = self.parts(depth), costs.contraction(self.target, rows, max(depth, 1), columns).tile
-        return _added(tuned.Contraction(depth_axes, parts, tile, ones)(a, b), parts)
+        depth = max(hint(product(a.shape[1 : 1 + depth_axes])), 1)
+        rows, columns = (product(y.shape[1 + depth_axes :]) for y in (a, b))
+        sizes, parts = (max(hint(rows), 1), depth, max(hint(columns), 1)), self.parts(depth)
+        choice, is_turned = self.packed(sizes, a, b)
+        op = tuned.Contraction(depth_axes, parts, choice.tile, ones, choice.sparse)
+        if not is_turned:
+            return _added(op(a, b), parts)
+        turned = build.reshape(_added(op(b, a), parts), (a.shape[0], columns, rows))
+        return build.reshape(build.transpose(turned, (0, 2, 1)), (a.shape[0] * rows, columns, *(1,) * ones))
 
     def convolution(self, conv: Value) -> Value:
         op, (x, filters) = conv.op, conv.inputs

@@ -8,7 +8,15 @@ from functools import lru_cache
 
 from demitasse.codegen.targets import LINE_FLOATS, Target
 from demitasse.ir.ops import Window
-from demitasse.ir.tuned import DEPTH_STEP, FILTER_CHANNELS, Tile, splits_weights, tiles_per_pass, winograd_blocks
+from demitasse.ir.tuned import (
+    DEPTH_STEP,
+    FILTER_CHANNELS,
+    Tile,
+    masked_terms,
+    splits_weights,
+    tiles_per_pass,
+    winograd_blocks,
+)
 from demitasse.support.sizes import hints
 
 # A core is taken to start two multiply-adds and two loads a cycle, each multiply-add lasting four. The other figures
@@ -32,6 +40,9 @@ _FAR_POINT_CYCLES = 6  # if the images outgrow the cache
 _PACKING_CYCLES = 4  # per vector of a packed product's operands, or of their points
 _SCALING_CYCLES = 4  # per vector of the inputs of a crossed product, and as much again to drop its zeros
 _SCALING_OVERHEAD = 450  # per tile of them
+_LOADING_CYCLES = 0.7  # for a multiply-add with a load of its own
+_MASK_OVERHEAD = 40  # mostly the end of a loop that nothing can foresee
+_WIDEST_ROW = 12  # vectors
 _FOLDING_CYCLES = 0.5  # per vector of sums
 _ROUNDING_CYCLES = 3  # per vector
 COPY_CYCLES = 1.5  # per element, for a copy that reorders them
@@ -154,9 +165,23 @@ def crossed(target: Target, pixels: int, depth: int, outputs: int, sparse: bool,
     return min((Choice(cycles(tile), tile, sparse=sparse) for tile in fitting), key=lambda choice: choice.cycles)
 
 
-def contraction(target: Target, rows: int, depth: int, columns: int, groups: int = 1) -> Choice:
-    product = _product(target, rows, depth, columns, groups, cached=True)
-    return Choice(product.cycles + groups * depth * (rows + columns) / target.lanes * _PACKING_CYCLES, product.tile)
+def _row_by_row(target: Target, rows: int, depth: int, columns: int, count: int, live: float) -> Choice:
+    """Each row skips its own zeros, so each multiply-add needs a load."""
+
+    def cycles(tile: Tile) -> float:
+        terms, step = masked_terms(tile.vectors * target.lanes), max(_LOADING_CYCLES * (tile.vectors + 1), _FMA_LATENCY)
+        each = depth * live * step + math.ceil(depth / terms) * (_MASK_OVERHEAD + 2 * tile.vectors)
+        return count * rows * math.ceil(columns / tile.vectors / target.lanes) * each
+
+    tiles = (Tile(1, vectors) for vectors in range(1, min(target.registers - 2, _WIDEST_ROW) + 1))
+    return min((Choice(cycles(tile), tile, sparse=True) for tile in tiles), key=lambda choice: choice.cycles)
+
+
+def contraction(target: Target, rows: int, depth: int, columns: int, groups: int = 1, live: float = 1) -> Choice:
+    """It is sparse if only a share of the rows' terms are `live`."""
+    sizes = (target, rows, depth, columns, groups)
+    product = _row_by_row(*sizes, live) if live < 1 else _product(*sizes, cached=True)
+    return replace(product, cycles=product.cycles + groups * depth * (rows + columns) / target.lanes * _PACKING_CYCLES)
 
 
 def _blocks(

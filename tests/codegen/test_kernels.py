@@ -5,6 +5,7 @@ import pytest
 
 import demitasse
 from demitasse import caffe
+from demitasse.caffe.timing import time_passes
 from demitasse.compiler.options import choose_options
 from helpers import (
     assert_close,
@@ -139,6 +140,30 @@ def test_skipping_zeros_lets_a_nan_through(folder, target, outputs):
     x = np.zeros((1, 80, 4, 4), np.float32)
     x[0, 71, 2, 3] = np.nan
     assert (np.isnan(files.compile(target=target)(x)["y"]) == np.isnan(x).any(axis=1)).all()
+
+
+@pytest.mark.parametrize("rectified", ["input", "output"])
+@pytest.mark.parametrize(
+    ("shape", "outputs", "size", "groups"),
+    [((1, 3, 1, 1), 2, 1, 1), ((3, 37, 9, 7), 203, 1, 1), ((1, 530, 8, 8), 17, 1, 1), ((2, 38, 21, 27), 70, 3, 2)],
+)
+def test_the_gradient_of_filters_skips_zeros(folder, target, monkeypatch, rectified, shape, outputs, size, groups):
+    monkeypatch.setenv("DEMITASSE_TARGET", target)
+    settings = f"kernel_size: {size} stride: {size} group: {groups} bias_term: false"
+    text = inputs(x=shape) + layer("ReLU" if rectified == "input" else "AbsVal", "x", "a")
+    text += conv("a", "c", outputs, settings) + layer("ReLU" if rectified == "output" else "AbsVal", "c", "y")
+    text += layer("Reduction", "y", "loss", "reduction_param { operation: SUMSQ } loss_weight: 0.5")
+    net = caffe.Net(write("net.prototxt", text), caffe.TRAIN)
+    filters, x = net.params["c"][0], normal(*shape)
+    filters.data[...] = normal(*filters.data.shape, seed=1)
+    net.forward(x=x), net.backward()
+
+    a = np.float64(np.maximum(x, 0) if rectified == "input" else abs(x))
+    a = a.reshape(shape[0], groups, -1, shape[2] // size, size, shape[3] // size, size)
+    c = np.einsum("ngcyixj,gocij->ngoyx", a, filters.data.reshape(groups, outputs // groups, -1, size, size))
+    expected = np.einsum("ngoyx,ngcyixj->gocij", np.maximum(c, 0) if rectified == "output" else c, a)
+    assert_close(filters.diff, expected.reshape(filters.data.shape))
+    assert any("sparse packed" in kernel.algorithm for kernel in time_passes(net._engine, 1, True).kernels)
 
 
 @pytest.mark.parametrize("before", ["AbsVal", "ReLU"])
