@@ -21,6 +21,7 @@ _LEAST_BLOCKS = 16  # for a thread's share of a Winograd gradient, beside which 
 _MOST_SUMS = 4096
 _BYTES_PER_TERM = 1024  # of cache: for one panel, the next, and the inputs
 _MOST_PARTS = 12
+_LONGEST_PART = 6  # taps, of a filter that is too long for Winograd
 _DEEPEST_CROSSED = 2048  # terms: its rounding error, and the cache that a tile takes, grow with them
 _MANY_ROWS = 32
 _MANY_USES = 4  # of weights in one run, as by time steps, which repay packing them anew
@@ -283,6 +284,9 @@ class _Chooser:
         outputs, channels, *_ = hints(filters.shape)
         if not _suits_winograd(op.windows, may_dilate=pool == 1) or op.groups == outputs > 1:
             return None
+        if max(window.size for window in op.windows) >= costs.MOST_POINTS:
+            terms = reshaping.with_short_filters(x, filters, op, _LONGEST_PART)
+            return None if pool > 1 else self.winograd_sum(terms, to_beat or self.direct(conv).cycles)
         shape, learns = expected_shape(conv), not self.is_static(filters)
         choice = costs.winograd(self.target, shape, op.windows, channels, op.groups, pool, self.threads, learns)
         padding = costs.PADDING_CYCLES * any(window.before or window.after for window in op.windows)
@@ -312,11 +316,17 @@ class _Chooser:
             return None
         terms = reshaping.as_images(x, filters, op)
         copying = costs.COPY_CYCLES * math.prod(expected_shape(terms[0].inputs[0])) * (len(op.windows) > 2)
-        to_beat = self.direct(conv).cycles / len(terms) - copying
-        transformed = [each for term in terms if (each := self.winograd(term, to_beat=to_beat))]
-        if len(transformed) < len(terms):
-            return None
-        return reshaping.from_images(reduce(tuned.RunningSum(), transformed), conv)
+        images = self.winograd_sum(terms, self.direct(conv).cycles - len(terms) * copying)
+        return images and reshaping.from_images(images, conv)
+
+    def winograd_sum(self, terms: list[Value], to_beat: float) -> Value | None:
+        """If each convolution is faster by Winograd than its share of so many cycles."""
+        weights, transformed = sum(hint(term.inputs[1].count) for term in terms), []
+        for term in terms:
+            if not (each := self.winograd(term, to_beat=to_beat * hint(term.inputs[1].count) / weights)):
+                return None
+            transformed.append(each)
+        return reduce(tuned.RunningSum(), transformed)
 
 
 def choose_algorithms(graph: Graph, target: Target, threads: int = 1, tuning: str = "auto") -> Graph:

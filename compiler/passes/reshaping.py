@@ -1,6 +1,8 @@
-"""The same convolution in two dimensions, or without its stride, as Winograd's algorithm needs it."""
+"""The same convolution as Winograd's algorithm needs it: in two dimensions, with short filters and no stride."""
 
 import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 
 from demitasse.ir import build, ops
 from demitasse.ir.build import reshape
@@ -36,6 +38,24 @@ def from_images(images: Value, conv: Value) -> Value:
     """The sum of `as_images`, in the shape of the convolution that it stands for."""
     batch, outputs, *extents = conv.shape
     return build.move_axis(reshape(build.move_axis(images, 1, 3), (batch, *extents, outputs)), conv.rank - 1, 1)
+
+
+def _runs_of_taps(window: Window, longest: int) -> Iterator[tuple[int, Window]]:
+    """The first tap of each, and its own window, which is padded so much less."""
+    count = -(-window.size // longest)
+    for start, end in itertools.pairwise(window.size * index // count for index in range(count + 1)):
+        before, after = window.before - start * window.dilation, window.after - (window.size - end) * window.dilation
+        yield start, replace(window, size=end - start, before=before, after=after)
+
+
+def with_short_filters(x: Value, filters: Value, op: ops.Conv, longest: int) -> list[Value]:
+    """Convolutions that add up to it, each with a part of its taps."""
+    convolutions = []
+    for runs in itertools.product(*(_runs_of_taps(window, longest) for window in op.windows)):
+        starts, windows = zip(*runs, strict=True)
+        taken = build.crop(filters, (0, 0, *starts), (*filters.shape[:2], *(window.size for window in windows)))
+        convolutions.append(ops.Conv(windows, op.groups)(x, taken))
+    return convolutions
 
 
 def without_stride(x: Value, filters: Value, op: ops.Conv) -> Value:

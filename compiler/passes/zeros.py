@@ -31,7 +31,7 @@ def nonzero_share(value: Value, depth: int = 0) -> float:
             return 1 - dropped / max(hint(value.shape[axis]), 1)
         case Map("min" | "div") | ops.View() | ops.LRN() | tuned.Copy():
             return share(value.inputs[0])
-        case ops.Pool() | tuned.Stencil() if share(value.inputs[0]) < 1:
+        case ops.Pool() | ops.BoxPool() | tuned.Stencil() if share(value.inputs[0]) < 1:
             return _WINDOWED
         case tuned.Spread(windows, "max"):
             return 1 / math.prod(window.stride for window in windows)

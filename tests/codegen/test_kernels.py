@@ -47,6 +47,12 @@ KERNELS = {
     "winograd": ("winograd", 17, conv("x", "y", 35, THREE)),
     "dilated winograd": ("dilated winograd", 17, conv("x", "y", 35, "kernel_size: 3 pad: 3 dilation: 3")),
     "unevenly dilated": ("dilated winograd", 9, conv("x", "y", 8, "kernel_size: [2, 5] pad: [4, 5] dilation: [5, 2]")),
+    "long winograd": ("winograd", 9, conv("x", "y", 10, "kernel_size: [9, 13] pad: [4, 6]")),
+    "long and dilated": (
+        "dilated winograd",
+        6,
+        conv("x", "y", 4, "kernel_size: [1, 8] pad: [0, 7] dilation: 2 group: 2"),
+    ),
     "deep winograd": ("winograd", 192, conv("x", "y", 19, THREE)),
     "winograd pool": (
         ", max pool",
@@ -55,6 +61,7 @@ KERNELS = {
     ),
     "strided winograd": ("winograd", 3, conv("x", "y", 16, "kernel_size: 7 pad: 3 stride: 2")),
     "depthwise": ("depthwise", 21, conv("x", "y", 21, THREE + " group: 21")),
+    "depthwise sigmoid": ("depthwise", 21, conv("x", "a", 21, THREE + " group: 21") + layer("Sigmoid", "a")),
     "chain": (" > depthwise 3x3 > sparse direct", 7, EXPANDED + conv("c", "y", 35)),
     "levelled chain": (
         "depthwise 3x3 > sparse direct",
