@@ -38,7 +38,7 @@ def stencil(writer: Writer) -> Launch:
 
     def fits(pixels: int) -> bool:
         live = pixels + min(horizontal.size, _MOST_UNROLLED) if op.function == "dot" else len(columns(pixels))
-        return live + 3 <= target.registers and (pixels <= 2 or not writer.output.has_long_functions)
+        return live + 3 <= target.registers
 
     # Neighbouring pixels share columns, so the fewest loads for a row wins.
     pixels = min(filter(fits, range(8, 0, -1)), key=lambda count: -(-hint(width) // count) * (len(columns(count)) + 2))
@@ -53,6 +53,7 @@ def stencil(writer: Writer) -> Launch:
     variables = {
         "input": writer.input.function(arguments, [0, 2, 3, 1]),
         "output": writer.output.function(arguments, [0, 2, 3, 1]),
+        "in_registers": not writer.output.has_long_functions,
         "overhanging": overhanging,
         "function": op.function,
         "vertical": vertical,
