@@ -237,8 +237,8 @@ class _Chooser:
         if not (is_pointwise and channels <= _DEEPEST_CROSSED and self.is_static(filters)):
             return None
         direct, pixels = self.direct(conv), math.prod(expected_shape(conv)) // outputs
-        sparse = channels >= _LEAST_SPARSE and has_many_zeros(x)
-        choice = costs.crossed(self.target, pixels, channels, outputs, sparse, self.threads)
+        live = nonzero_share(x) if channels >= _LEAST_SPARSE else 1
+        choice = costs.crossed(self.target, pixels, channels, outputs, live, self.threads)
         pays = self.target.has_adders and choice.cycles < direct.cycles
         if direct.pairs or not (channels <= outputs if self.force else pays):
             return None
@@ -266,12 +266,12 @@ class _Chooser:
         assert isinstance(op, ops.Conv)
         outputs, channels, *taps = hints(filters.shape)
         pixels, depth = math.prod(expected_shape(conv)) // outputs, channels * math.prod(taps)
-        choice = costs.direct(self.target, pixels, depth, outputs, op.groups, False, self.threads)
+        choice = costs.direct(self.target, pixels, depth, outputs, op.groups, 1, self.threads)
         is_even = channels % 2 == 0 and x.shape[1] // op.groups == filters.shape[1]
         if is_even and (folded := costs.folded(self.target, pixels, depth, outputs, op.groups)):
             choice = folded if folded.cycles < choice.cycles else choice
-        if (self.force or (channels >= _LEAST_SPARSE and depth > 2 * _LEAST_SPARSE)) and has_many_zeros(x):
-            sparse = costs.direct(self.target, pixels, depth, outputs, op.groups, True, self.threads)
+        if (self.force or (channels >= _LEAST_SPARSE and depth >= 2 * _LEAST_SPARSE)) and has_many_zeros(x):
+            sparse = costs.direct(self.target, pixels, depth, outputs, op.groups, nonzero_share(x), self.threads)
             choice = sparse if self.force or sparse.cycles < choice.cycles else choice
         if self.target.multiplies_pairs and op.groups == 1 and is_even:
             paired = costs.in_pairs(self.target, pixels, depth, outputs, math.prod(expected_shape(x)))

@@ -73,9 +73,9 @@ def _tiles(target: Target) -> Iterator[Tile]:
             yield Tile(rows, vectors)
 
 
-def _live_share(rows: int) -> float:
-    """Of the channels after a ReLU, those that are not zero in any of so many neighbouring pixels."""
-    return 0.72 + 0.03 * math.log(rows)
+def _live_share(rows: int, live: float) -> float:
+    """Of channels in which a share of the elements are `live`, those that are in any of so many neighbouring pixels."""
+    return 0.4 + 0.4 * live + 0.04 * math.log(rows) if live < 1 else 1
 
 
 def _with_fetching(target: Target, compute: float, panels: int, panel_floats: int) -> float:
@@ -92,15 +92,16 @@ def _product(
     columns: int,
     count: int,
     cached: bool = False,
-    sparse: bool = False,
+    live: float = 1,
     one_panel: bool = False,
     sharers: float = 1,
     swept: bool = False,
 ) -> Choice:
     """The best tile for `count` matrix products, each with weights of its own and cut up among `sharers` threads.
 
-    If they are `swept`, many tiles in turn take each panel; if `sparse` too, each span of one.
+    If they are `swept`, many tiles in turn take each panel; if not all terms are `live`, each span of one.
     """
+    sparse = live < 1
 
     def cycles(tile: Tile) -> float:
         width = tile.vectors * target.lanes
@@ -113,7 +114,7 @@ def _product(
         step += _SEARCH_CYCLES * sparse
         step += _STRIDED_CYCLES * cached
         panels = count * math.ceil(columns / width)
-        each = depth * step * (_live_share(tile.rows) if sparse else 1) + _TILE_OVERHEAD + 2 * arithmetic
+        each = depth * step * _live_share(tile.rows, live) + _TILE_OVERHEAD + 2 * arithmetic
         each += _SHARED_LINE_CYCLES * tile.rows * (swept and width < columns and width % LINE_FLOATS != 0)
         compute = math.ceil(rows / tile.rows) * panels * each
         idle = max(sharers * count / (math.ceil(rows / tile.rows) * panels), 1)
@@ -123,10 +124,11 @@ def _product(
     return min((Choice(cycles(tile), tile, sparse=sparse) for tile in tiles), key=lambda choice: choice.cycles)
 
 
-def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, sparse: bool, threads: int) -> Choice:
+def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, live: float, threads: int) -> Choice:
     sharers = threads / groups
-    product = _product(target, pixels, depth, outputs // groups, groups, sparse=sparse, sharers=sharers, swept=True)
-    return replace(product, cycles=product.cycles + sparse * groups * pixels * depth / target.lanes * _MARKING_CYCLES)
+    product = _product(target, pixels, depth, outputs // groups, groups, live=live, sharers=sharers, swept=True)
+    marking = product.sparse * groups * pixels * depth / target.lanes * _MARKING_CYCLES
+    return replace(product, cycles=product.cycles + marking)
 
 
 def folded(target: Target, pixels: int, depth: int, outputs: int, groups: int) -> Choice | None:
@@ -145,14 +147,15 @@ def in_pairs(target: Target, pixels: int, depth: int, outputs: int, inputs: int)
 
 
 @lru_cache(maxsize=4096)
-def crossed(target: Target, pixels: int, depth: int, outputs: int, sparse: bool, threads: int) -> Choice:
+def crossed(target: Target, pixels: int, depth: int, outputs: int, live: float, threads: int) -> Choice:
     """Winograd's inner product, on a core that starts two additions a cycle beside its multiply-adds."""
+    sparse = live < 1
 
     def cycles(tile: Tile) -> float:
         sums, width = tile.rows * tile.vectors, tile.vectors * target.lanes
         loads, streaming = 3 * (tile.rows + tile.vectors) / 2, 3 * tile.vectors / _CACHE_VECTORS_PER_CYCLE
         step = max(sums + sparse * tile.vectors / 2, loads, streaming) + (loads + streaming) / 8
-        steps, panels = math.ceil(depth / 3) * (_live_share(tile.rows) if sparse else 1), math.ceil(outputs / width)
+        steps, panels = math.ceil(depth / 3) * _live_share(tile.rows, live), math.ceil(outputs / width)
         packing = tile.rows * depth / target.lanes * _SCALING_CYCLES * (1 + sparse) + _SCALING_OVERHEAD
         tiles = math.ceil(pixels / tile.rows)
         repeats = min(threads if splits_weights(outputs, pixels) else math.ceil(threads / tiles), panels)
