@@ -38,7 +38,8 @@ class Nvrtc:
         known = [f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1]]
         if self.target not in known:
             raise Error(f"this NVRTC cannot compile for {self.target}; it knows {listed(known)}")
-        flags = [flag.encode() for flag in (f"--gpu-architecture={self.target}", *_FLAGS)]
+        architecture = self.target + "a" * ("wgmma." in source)  # what later generations lack
+        flags = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *_FLAGS)]
         program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])[1]
         try:
             (failure,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)

@@ -34,6 +34,10 @@ class Target:
         return int(self.name.removeprefix("sm_")) if self.is_gpu else 0
 
     @property
+    def has_warpgroups(self) -> bool:
+        return self.generation == 90
+
+    @property
     def splits_floats(self) -> bool:
         """Whether fp32 products are formed from three in tf32. Only a data centre's GPUs are faster that way."""
         return self.precision == "fp32" and self.generation in (80, 90, 100)

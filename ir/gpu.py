@@ -13,6 +13,7 @@ from demitasse.support.sizes import Shape, Size
 UNIT = 32  # rows, and columns, of the square that a warp multiplies
 STAGE = 16  # words of depth that a block holds in shared memory at a time
 PANEL, SLAB = 16, 32  # the outputs, and the terms, of one piece of packed weights; a warp's rows come in PANELs too
+WARPGROUP_TILE = Tile(128, 64)  # of a filters' gradient
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,10 @@ class Crew:
 
     down: int
     deep: int
+    together: bool = False  # as Hopper's warpgroup, which takes weights from shared memory
 
     def __str__(self) -> str:
-        return f"by {self.down}x{self.deep} warps,"
+        return "by a warpgroup," if self.together else f"by {self.down}x{self.deep} warps,"
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,13 @@ class PackedConv(BlockConv):
 
 @dataclass(frozen=True)
 class BlockFilters(Tuned):
-    """`ConvFilters`."""
+    """`ConvFilters`. Its warps multiply `together` only in fp32, with the outputs in fours."""
 
     windows: tuple[ops.Window, ...]
     groups: int
     tile: Tile
     parts: Size
+    together: bool = False
 
     def result(self, *shapes: Shape) -> Shape:
         outputs, *rest = ops.ConvFilters(self.windows, self.groups).result(*shapes)

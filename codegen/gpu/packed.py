@@ -45,4 +45,5 @@ def convolution(writer: Writer) -> Launch:
         "weights_are_ready": isinstance(writer.layouts[weights].storage.op, ops.Prepared),
     }
     sums = conv.results("part * a->images + image")
-    return in_tiles(writer, "packed", f"packed gemm {op.crew}", op.groups, conv.pixels, conv.outputs, sums, variables)
+    template = "packed_together" if op.crew.together else "packed"
+    return in_tiles(writer, template, f"packed gemm {op.crew}", op.groups, conv.pixels, conv.outputs, sums, variables)

@@ -27,7 +27,8 @@ def slab_words(tile: Tile, precision: str) -> int:
 
 def pipelining(tile: Tile, crew: Crew, precision: str) -> Pipelining:
     heights, panels, threads = tile.rows // crew.down // PANEL, tile.vectors // PANEL, 32 * crew.down * crew.deep
-    ring = min(_SHARED_WORDS // slab_words(tile, precision), _LONGEST_RING) if crew.deep == 1 else 0
+    low_slabs = 2 * (crew.together and precision == "fp32")
+    ring = min(_SHARED_WORDS // slab_words(tile, precision) - low_slabs, _LONGEST_RING) if crew.deep == 1 else 0
     # A thread's registers: for sums, factors and addresses; and for each slab that it has asked for.
     fixed = 8 * heights * panels + _FACTOR_REGISTERS[precision] * (1 + 2 * heights) + 44 + 6 * heights
     each = 16 * heights + (0 if ring else slab_words(tile, precision) // 32)

@@ -4,7 +4,7 @@ Rows, columns and terms are each counted in digits, and an operand's coordinates
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from demitasse.codegen.gpu.writer import digits, lanes_along
@@ -159,7 +159,9 @@ def filters(writer: Writer) -> Launch:
     conv = Convolution.of(writer, op.windows, op.groups, g.shape)
     coordinates = {0: f"part * a->all_outputs + {_OUTPUT}", **dict(enumerate(conv.taps, 2)), 1: "channel"}
     accesses = {"second": conv.results("image"), "input": conv.patches, "output": _Access(coordinates, "channel")}
-    return _product(writer, "filters", op.groups, (conv.outputs, conv.filter, conv.pixels), accesses)
+    name = "filters by a warpgroup," if op.together else "filters"
+    launch = _product(writer, name, op.groups, (conv.outputs, conv.filter, conv.pixels), accesses)
+    return replace(launch, template="product_together") if op.together else launch
 
 
 def _matrix(hook: Hook, digit: str) -> _Access:

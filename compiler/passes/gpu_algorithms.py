@@ -14,7 +14,7 @@ from demitasse.ir import build, gpu, ops, tuned
 from demitasse.ir.graph import Graph, Rewriting
 from demitasse.ir.tuned import Tile
 from demitasse.ir.value import Value
-from demitasse.support.sizes import Shape, Size, ceil_div, hint, hints, maximum, minimum, product
+from demitasse.support.sizes import Shape, Size, ceil_div, divides, hint, hints, maximum, minimum, product
 
 # These follow from the hardware's proportions. None has been fitted to timings.
 _TILES = [Tile(*sides) for sides in ((128, 128), (128, 64), (64, 128), (64, 64), (128, 32), (32, 128), (32, 64))]
@@ -72,7 +72,7 @@ class _Chooser:
         tile, crew, most = gpu_costs.choose(self.target, sizes)
         # A larger batch has more tiles, and needs fewer parts.
         parts = maximum(minimum(most, most * rows // maximum(conv.count // outputs, 1)), 1) if most > 1 else 1
-        weights = gpu_packing.fragments(filters, op.groups, self.target.precision)
+        weights = gpu_packing.fragments(filters, op.groups, self.target.precision, crew.together)
         chunk = gpu_packing.chunk(filters)
         # The few planes of a picture are cheaper to read where they lie than to interleave.
         planar = bool(taps) and channels == x.shape[1] and channels < 4 and not x.inputs
@@ -101,9 +101,11 @@ class _Chooser:
 
     def filters(self, value: Value, op: ops.ConvFilters, x: Value, g: Value) -> Value:
         sizes = (g.shape[1] // op.groups, product(value.shape[1:]), product([g.shape[0], *g.shape[2:]]))
-        tile = self.tile(*hints(sizes), groups=op.groups)
+        fills_tile = divides(4, sizes[0]) and (self.force or 2 * hint(sizes[0]) > gpu.WARPGROUP_TILE.rows)
+        together = fills_tile and self.target.has_warpgroups and self.target.splits_floats
+        tile = gpu.WARPGROUP_TILE if together else self.tile(*hints(sizes), groups=op.groups)
         return self.in_parts(
-            lambda parts: gpu.BlockFilters(op.windows, op.groups, tile, parts)(x, g),
+            lambda parts: gpu.BlockFilters(op.windows, op.groups, tile, parts, together)(x, g),
             value.shape,
             self.parts(tile, op.groups, *sizes),
         )

@@ -32,15 +32,17 @@ _SHAPES = [
     (16, 64, 1, 8),
 ]
 _MOST_SUMS = {"fp32": 1536, "tf32": 3072, "fp16": 4096, "bf16": 4096}  # that leave a warp registers for its factors
+_MOST_SUMS_TOGETHER = _MOST_SUMS | {"fp32": 2048}  # a warpgroup leaves its weights in shared memory
 _LEAST_ROUNDS = 4  # in a part
 
 # In cycles, fitted to timings of single layers on an H200.
-# The first is for 16 rows by one panel and slab, on one of four cores.
-_MULTIPLY = {"fp32": 101, "tf32": 34, "fp16": 17, "bf16": 17}
-_PER_PANEL = {"fp32": 90, "tf32": 40, "fp16": 9, "bf16": 9}  # to read its weights, and split or round them
-_PER_ROUND, _PER_ROWS = 37, 88  # a warp's other instructions: in each round, and there for each 16 rows
-_LATENCY, _PER_BLOCK, _PER_KERNEL = 473, 1464, 3213
-_READ_BYTES, _WRITTEN_BYTES = 49, 36  # per cycle and multiprocessor
+# The first two are for 16 rows by one panel and slab, on one of four cores.
+_MULTIPLY = {"fp32": 177, "tf32": 23, "fp16": 51, "bf16": 51}
+_MULTIPLY_TOGETHER = {"fp32": 104, "tf32": 16, "fp16": 8, "bf16": 8}
+_PER_PANEL = {"fp32": 18, "tf32": 57, "fp16": 7, "bf16": 7}  # to read its weights, and split or round them
+_PER_ROUND, _PER_ROWS = 28, 103  # a warp's other instructions: in each round, and there for each 16 rows
+_LATENCY, _PER_BLOCK, _PER_KERNEL = 552, 1509, 2969
+_READ_BYTES, _WRITTEN_BYTES = 60, 38  # per cycle and multiprocessor
 
 
 def _tiles(product: Product, tile: Tile) -> int:
@@ -49,11 +51,12 @@ def _tiles(product: Product, tile: Tile) -> int:
 
 def choices(target: Target, product: Product) -> Iterator[Choice]:
     for rows, columns, down, deep in _SHAPES:
-        if rows * columns // down <= _MOST_SUMS[target.precision]:
+        crew = Crew(down, deep, deep == 1 and target.has_warpgroups)
+        if rows * columns // down <= (_MOST_SUMS_TOGETHER if crew.together else _MOST_SUMS)[target.precision]:
             tile, most = Tile(rows, columns), product.slabs // (_LEAST_ROUNDS * deep)
             filling = (min(each * target.multiprocessors // _tiles(product, tile), most) for each in range(3))
             for parts in sorted({max(n, 1) for n in filling}):
-                yield Choice(tile, Crew(down, deep), parts)
+                yield Choice(tile, crew, parts)
 
 
 def cycles(target: Target, product: Product, choice: Choice) -> float:
@@ -61,8 +64,9 @@ def cycles(target: Target, product: Product, choice: Choice) -> float:
     tile, crew, parts = choice
     plan, slabs = pipelining(tile, crew, target.precision), math.ceil(product.slabs / parts)
     blocks, rounds = math.ceil(parts * _tiles(product, tile) / target.multiprocessors), math.ceil(slabs / crew.deep)
-    each_panel = plan.heights * _MULTIPLY[target.precision] + _PER_PANEL[target.precision]
-    issuing = plan.panels * each_panel + plan.heights * _PER_ROWS + _PER_ROUND
+    multiply = (_MULTIPLY_TOGETHER if crew.together else _MULTIPLY)[target.precision]
+    issuing = plan.heights * (plan.panels * multiply + _PER_ROWS) + plan.panels * _PER_PANEL[target.precision]
+    issuing += _PER_ROUND
     # With several taps, about half of the rows' reads find their pixel cached.
     fetching = 4 * (tile.rows * SLAB / min(product.taps, 2) + slab_words(tile, target.precision)) / _READ_BYTES
     busy = max(math.ceil(blocks * crew.down * crew.deep / 4) * rounds * issuing, blocks * slabs * fetching)

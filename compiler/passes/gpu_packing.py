@@ -23,7 +23,7 @@ def slabs(filters: Value) -> int:
     return -(-hint(round_up(filters.shape[1], chunk(filters)) * product(filters.shape[2:])) // SLAB)
 
 
-def fragments(filters: Value, groups: int, precision: str) -> Value:
+def fragments(filters: Value, groups: int, precision: str, together: bool) -> Value:
     """(outputs, channels, *taps) as (groups, panels, slabs, words); templates/cuda/packed.j2 says what a lane takes."""
     outputs, width, taps = filters.shape[0] // groups, chunk(filters), product(filters.shape[2:])
     wide = padded(filters, 1, width)
@@ -33,8 +33,9 @@ def fragments(filters: Value, groups: int, precision: str) -> Value:
     # A panel's column 4u + 2j + e is lane g = 2u + e's in its j-th product, and a slab's term is 16h + 4t + i.
     group, panel, u, j, e, slab, h, t, i = range(9)
     digits = reshape(matrix, (*shape[:2], 4, 2, 2, shape[2], 2, 4, 4))
-    if precision not in _PAIRINGS:
-        return reshape(transpose(digits, (group, panel, slab, h, j, u, e, t, i)), (*shape, PANEL * SLAB))
-    ordered = transpose(digits, (group, panel, slab, h, u, e, t, j, i))
-    words = apply(_PAIRINGS[precision], *(narrow(ordered, 8, start, 2, step=2) for start in range(2)))
-    return reshape(words, (*shape, PANEL * SLAB // 2))
+    by_lane = (h, u, e, t, j, i) if precision in _PAIRINGS else (h, j, u, e, t, i)
+    order = (group, panel, slab, *((j, h, i, u, e, t) if together else by_lane))
+    words = transpose(digits, order)
+    if precision in _PAIRINGS:
+        words = apply(_PAIRINGS[precision], *(narrow(words, order.index(i), start, 2, step=2) for start in range(2)))
+    return reshape(words, (*shape, product(words.shape[3:])))

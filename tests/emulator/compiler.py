@@ -15,7 +15,7 @@ _FILES = b"".join((HERE / name).read_bytes() for name in ("compiler.py", "device
 IDENTITY = f"emulator {hashlib.sha256(_FILES).hexdigest()}"
 
 _ASM = re.compile(r'asm(?: volatile)?\("(?P<instruction>[^ ;"]*)(?P<places>[^"]*)"(?P<operands>[^;]*)\);')
-_OPERAND = re.compile(r'"[=+]?[rfl]"\((\w+(?:\(\w+\))?)\)')
+_OPERAND = re.compile(r'"[=+]?[rfl]"\(([\w\[\].]+(?:\(\w+\))?)\)')
 
 
 def _as_call(statement):
@@ -24,7 +24,7 @@ def _as_call(statement):
     ordered = [
         operands[int(number)] if mark else number for mark, number in re.findall(r"(%?)(\d+)", statement["places"])
     ]
-    return f"{statement['instruction'].replace('.', '_') or 'nothing'}({', '.join(ordered)});"
+    return f"{re.sub('[.:]+', '_', statement['instruction']) or 'nothing'}({', '.join(ordered)});"
 
 
 def _compile(source, *flags):

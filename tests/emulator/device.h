@@ -42,7 +42,6 @@ static inline void atomicMin(int *p, int value) { *p = value < *p ? value : *p; 
 static inline void atomicMax(int *p, int value) { *p = value > *p ? value : *p; }
 static inline void __syncthreads() { wait_for_block(); }
 
-static inline void nothing() {}
 static inline void griddepcontrol_wait() {}
 static inline void griddepcontrol_launch_dependents() {}
 
@@ -121,3 +120,32 @@ MMA(mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32, __uint_as_float(a & ~0x1
 MMA(mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32, from_f16(a & 0xffff) * from_f16(b & 0xffff) + from_f16(a >> 16) * from_f16(b >> 16))
 MMA(mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32, from_bf16(a & 0xffff) * from_bf16(b & 0xffff) + from_bf16(a >> 16) * from_bf16(b >> 16))
 
+
+/* A warpgroup's product is each warp's own for every 8 columns, with B in shared memory: 8 columns by 16 bytes at a time.
+   Its arguments are D, then A, B's descriptor, and whether D is added to. It runs at once, unlike the real one. */
+static inline void nothing() {}
+static inline void fence_proxy_async_shared_cta() {}
+static inline void wgmma_fence_sync_aligned() {}
+static inline void wgmma_commit_group_sync_aligned() {}
+static inline void wgmma_wait_group_sync_aligned(int unfinished) {}
+template <class Multiply>
+static void wgmma(Multiply multiply, int columns, void *const *arguments) {
+  float *const *const d = (float *const *)arguments;
+  unsigned *const *const a = (unsigned *const *)arguments + columns / 2;
+  const unsigned long long descriptor = *(unsigned long long *)a[4];
+  const unsigned start = descriptor & 0x3fff, leading = descriptor >> 16 & 0x3fff, stride = descriptor >> 32 & 0x3fff;
+  for (int j = 0; j < columns / 8; j++) {
+    const unsigned *const b = (const unsigned *)__start_shared_memory + 4 * (start + j * stride) + threadIdx.x % 32;
+    float c[4] = {};
+    for (int i = 0; *a[5] && i < 4; i++) c[i] = *d[4 * j + i];
+    multiply(*d[4 * j], *d[4 * j + 1], *d[4 * j + 2], *d[4 * j + 3], *a[0], *a[1], *a[2], *a[3], b[0], b[4 * leading], c[0], c[1], c[2], c[3]);
+  }
+}
+#define WGMMA(n, k, type) \
+  template <class... Arguments> \
+  static void wgmma_mma_async_sync_aligned_m64n##n##k##_f32_##type##_##type(Arguments &&...arguments) { \
+    void *const each[] = {(void *)&arguments...}; \
+    wgmma(mma_sync_aligned_m16n8##k##_row_col_f32_##type##_##type##_f32, n, each); \
+  }
+#define WGMMAS(n) WGMMA(n, k8, tf32) WGMMA(n, k16, f16) WGMMA(n, k16, bf16)
+WGMMAS(16) WGMMAS(32) WGMMAS(48) WGMMAS(64) WGMMAS(96) WGMMAS(128)

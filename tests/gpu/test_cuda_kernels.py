@@ -7,6 +7,7 @@ import pytest
 from random_nets import other_shapes, random_net
 
 import demitasse
+from demitasse.codegen.targets import Target
 from demitasse.compiler.passes import gpu_algorithms, gpu_costs
 from helpers import assert_close, caffemodel, conv, fully_connected, inputs, layer, model, normal, pool, refused, write
 
@@ -105,16 +106,19 @@ def test_every_tile(folder, cupy, monkeypatch, unpacked, tile):
 
 
 CREWS = [
-    (shape, precision)
+    (shape, precision, together)
     for shape in gpu_costs._SHAPES
     for precision in ("fp32", "tf32" if shape[1] in (16, 48) else "bf16" if shape[1] == 96 else "fp16")
+    for together in ((True, False) if shape[3] == 1 else (False,))
     if shape[0] * shape[1] // shape[2] <= gpu_costs._MOST_SUMS[precision]
 ]
 
 
-@pytest.mark.parametrize(("shape", "precision"), CREWS, ids=str)
-def test_every_crew(folder, cupy, monkeypatch, shape, precision):
+@pytest.mark.parametrize(("shape", "precision", "together"), CREWS, ids=str)
+def test_every_crew(folder, cupy, monkeypatch, shape, precision, together):
     monkeypatch.setattr(gpu_costs, "_SHAPES", [shape])
+    if not together:
+        monkeypatch.setattr(Target, "has_warpgroups", False)
     files = model(folder, inputs(x=(70, 1100)) + fully_connected("x", "y", 36))
     net, (weights, bias) = files.compile(device="cuda", precision=precision), files.weights["y"]
     for x in (normal(70, 1100), normal(1, 1100)):
