@@ -285,8 +285,10 @@ class _Chooser:
         if not _suits_winograd(op.windows, may_dilate=pool == 1) or op.groups == outputs > 1:
             return None
         if max(window.size for window in op.windows) >= costs.MOST_POINTS:
+            if pool > 1:
+                return None
             terms = reshaping.with_short_filters(x, filters, op, _LONGEST_PART)
-            return None if pool > 1 else self.winograd_sum(terms, to_beat or self.direct(conv).cycles)
+            return self.winograd_sum(terms, to_beat or self.direct(conv).cycles)
         shape, learns = expected_shape(conv), not self.is_static(filters)
         choice = costs.winograd(self.target, shape, op.windows, channels, op.groups, pool, self.threads, learns)
         padding = costs.PADDING_CYCLES * any(window.before or window.after for window in op.windows)
