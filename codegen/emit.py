@@ -78,6 +78,7 @@ class Emitted:
     tasks: Size
     block_threads: int = 0
     calls: tuple[str, ...] = ()  # the sources of the kernels that it calls
+    starts_early: bool = True
 
 
 @cache
@@ -134,7 +135,7 @@ def _emit(writer: Writer, launch: Launch) -> Emitted:
         if isinstance(place, Layout) and isinstance(place.storage.op, ops.Input | ops.Output)
     ]
     source = render("cuda", block_threads=block_threads, indirect=indirect)
-    return Emitted(source, launch.algorithm, arguments, tasks, block_threads)
+    return Emitted(source, launch.algorithm, arguments, tasks, block_threads, starts_early=launch.starts_early)
 
 
 @cache

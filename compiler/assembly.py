@@ -96,6 +96,7 @@ def assemble(
                 pointers=tuple((numbers[key], offset) for key, offset in pointers),
                 sizes=tuple(emitted.arguments.sizes.values()),
                 block_threads=emitted.block_threads,
+                starts_early=emitted.starts_early,
                 after=after[len(steps)],
                 operations=work.operations(kernel),
                 traffic=work.traffic(kernel, schedule.layouts),

@@ -38,6 +38,7 @@ class Launch(NamedTuple):
     blocks: int
     block_threads: int
     words: Sequence[int]
+    starts_early: bool = True
 
 
 @cache
@@ -222,7 +223,7 @@ class Gpu:
 
     def launch(self, launches: Sequence[Launch], stream: Any = None) -> None:
         with self._selected():
-            for kernel, blocks, block_threads, words in launches:
+            for kernel, blocks, block_threads, words, _ in launches:
                 # CuPy passes an array of one element by value, as a struct.
                 table = np.array(words, np.int64).view(f"V{8 * len(words)}")
                 kernel((blocks,), (block_threads,), (table,), stream=stream or self._stream)
@@ -244,7 +245,7 @@ class Gpu:
         """A function that makes all these launches as one CUDA graph."""
 
         def overlap(stream: int, done: int) -> None:
-            if 0 < done < len(launches) and self.properties["major"] >= 9:
+            if 0 < done < len(launches) and launches[done].starts_early and self.properties["major"] >= 9:
                 _let_next_start_early(stream)
 
         with self._selected():

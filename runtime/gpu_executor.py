@@ -116,7 +116,8 @@ class GpuExecutor(Executor):
     def _stretch(self, steps: Sequence[Step], size: Bindings, pointers: list[int]) -> _Launches:
         filled = []
         for step in steps:
-            launch = Launch(self._kernels[step.kernel], size(step.tasks), step.block_threads, size.shape(step.sizes))
+            kernel, words = self._kernels[step.kernel], size.shape(step.sizes)
+            launch = Launch(kernel, size(step.tasks), step.block_threads, words, step.starts_early)
             if max(launch.blocks, *launch.words) > _MOST_INDEX:  # the arguments that take 64 bits are negative
                 raise Error(f"layer {listed(step.layers)}: it counts past {_MOST_INDEX:,}, which a GPU cannot")
             if launch.blocks:

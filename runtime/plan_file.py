@@ -30,7 +30,7 @@ _PAGE = 4096
 _RECORDS = {kind.__name__: kind for kind in (Buffer, Count, sizes.Guard, Plan, Platform, Program, Slots, Step)}
 # Fields that a plan runs correctly without. Their names are written with a mark, which tells a release that does not
 # know one to skip it. So none may hold a new kind of record.
-_SKIPPABLE = {Plan: ("caffe_bytes", "name"), Step: ("after",)}
+_SKIPPABLE = {Plan: ("caffe_bytes", "name"), Step: ("after", "starts_early")}
 _MARK = "?"
 
 

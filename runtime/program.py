@@ -48,6 +48,7 @@ class Step:
     operations: Size = 0
     traffic: Size = 0  # bytes
     calls: tuple[int, ...] = ()  # other libraries, whose kernels' addresses follow its sizes
+    starts_early: bool = True  # on a GPU, whether its blocks may be dealt out while the step before still runs
 
     @property
     def libraries(self) -> tuple[int, ...]:

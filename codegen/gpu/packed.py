@@ -1,5 +1,6 @@
 """Convolution and matrix products on tensor cores, from weights that are packed for them."""
 
+from dataclasses import replace
 from typing import Any
 
 from demitasse.codegen.gpu.pipelining import pipelining
@@ -45,5 +46,6 @@ def convolution(writer: Writer) -> Launch:
         "weights_are_ready": isinstance(writer.layouts[weights].storage.op, ops.Prepared),
     }
     sums = conv.results("part * a->images + image")
-    template = "packed_together" if op.crew.together else "packed"
-    return in_tiles(writer, template, f"packed gemm {op.crew}", op.groups, conv.pixels, conv.outputs, sums, variables)
+    launch = in_tiles(writer, "packed", f"packed gemm {op.crew}", op.groups, conv.pixels, conv.outputs, sums, variables)
+    # Blocks that start early go wherever there is room, and so unevenly. A warpgroup's take too long for that.
+    return replace(launch, template="packed_together", starts_early=False) if op.crew.together else launch

@@ -161,7 +161,7 @@ def filters(writer: Writer) -> Launch:
     accesses = {"second": conv.results("image"), "input": conv.patches, "output": _Access(coordinates, "channel")}
     name = "filters by a warpgroup," if op.together else "filters"
     launch = _product(writer, name, op.groups, (conv.outputs, conv.filter, conv.pixels), accesses)
-    return replace(launch, template="product_together") if op.together else launch
+    return replace(launch, template="product_together", starts_early=False) if op.together else launch
 
 
 def _matrix(hook: Hook, digit: str) -> _Access:

@@ -37,6 +37,7 @@ class Launch:
     tasks: Size
     variables: dict[str, Any]
     in_blocks: bool = False  # on a GPU, each task is a block of threads and not one thread
+    starts_early: bool = True
 
 
 @dataclass

@@ -16,13 +16,22 @@ from demitasse.ir.tuned import Tile
 from demitasse.ir.value import Value
 from demitasse.support.sizes import Shape, Size, ceil_div, divides, hint, hints, maximum, minimum, product
 
-# These follow from the hardware's proportions. None has been fitted to timings.
+# These follow from the hardware's proportions. Only `_WAVE_TERMS` has been fitted to timings.
 _TILES = [Tile(*sides) for sides in ((128, 128), (128, 64), (64, 128), (64, 64), (128, 32), (32, 128), (32, 64))]
 _BUSY_AREA = 128 * 128  # sums in progress that keep one multiprocessor's arithmetic busy
 _FETCH_COST = 16  # multiply-adds that take as long as fetching one factor
 _LEAST_SHARE = 4 * gpu.STAGE  # terms in a part, beside which storing its sums costs little
+_WAVE_TERMS = 128  # that take as long as starting a wave of blocks, and storing and adding up their sums
+_MOST_WAVES = 6  # that are added so as to fill the last one
 _MANY_ROWS, _MANY_PRODUCTS = 1024, 2**28  # beside which a pass over the weights, and its launch, cost little
 _FEW_ROWS = 2  # up to here a product only waits on its weights, and a reduction reads them as fast
+
+
+def _waves(tiles: int, at_once: int, depth: int) -> int:
+    """How many times to fill the GPU with parts of these tiles. A last wave that is part empty takes just as long."""
+    fewest = math.ceil(tiles / at_once)
+    counts = range(fewest, fewest + _MOST_WAVES)
+    return min(counts, key=lambda waves: waves * (depth / (waves * at_once // tiles) + _WAVE_TERMS))
 
 
 @dataclass(frozen=True)
@@ -130,9 +139,11 @@ class _Chooser:
         return min(tiles or _TILES, key=cost)
 
     def parts(self, tile: Tile, groups: int, rows: Size, columns: Size, depth: Size) -> Size:
-        """As many as fill the GPU. If the sizes at hand need only one, so do all."""
+        """As many as fill the GPU, once or several times. If the sizes at hand need only one, so do all."""
         blocks = maximum(groups * ceil_div(rows, tile.rows) * ceil_div(columns, tile.vectors), 1)
         wanted = self.target.multiprocessors * _BUSY_AREA // (tile.rows * tile.vectors)
+        if isinstance(blocks, int):
+            wanted *= _waves(blocks, wanted, hint(depth))
         limits = (3, ceil_div(depth, gpu.STAGE)) if self.force else (wanted // blocks, depth // _LEAST_SHARE)
         parts = maximum(minimum(*limits), 1)
         return parts if hint(parts) > 1 else 1

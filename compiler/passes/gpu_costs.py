@@ -42,6 +42,7 @@ _MULTIPLY_TOGETHER = {"fp32": 104, "tf32": 16, "fp16": 8, "bf16": 8}
 _PER_PANEL = {"fp32": 18, "tf32": 57, "fp16": 7, "bf16": 7}  # to read its weights, and split or round them
 _PER_ROUND, _PER_ROWS = 28, 103  # a warp's other instructions: in each round, and there for each 16 rows
 _LATENCY, _PER_BLOCK, _PER_KERNEL = 552, 1509, 2969
+_LATE_START = 3000  # of warpgroups, which do not overlap the kernel before; fitted to whole nets
 _READ_BYTES, _WRITTEN_BYTES = 60, 38  # per cycle and multiprocessor
 
 
@@ -72,7 +73,7 @@ def cycles(target: Target, product: Product, choice: Choice) -> float:
     busy = max(math.ceil(blocks * crew.down * crew.deep / 4) * rounds * issuing, blocks * slabs * fetching)
     waiting = math.ceil(blocks / plan.resident) * (_PER_BLOCK + rounds * _LATENCY / plan.ahead)
     storing = blocks * tile.rows * tile.vectors * 4 / _WRITTEN_BYTES
-    return busy + storing + waiting + (parts > 1) * (_PER_KERNEL + storing)
+    return busy + storing + waiting + (parts > 1) * (_PER_KERNEL + storing) + crew.together * _LATE_START
 
 
 def choose(target: Target, product: Product) -> Choice:

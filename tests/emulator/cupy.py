@@ -259,6 +259,7 @@ def getDeviceProperties(device):
 
 def cuStreamUpdateCaptureDependencies(hStream, dependencies, dependencyData, numDependencies, flags):
     assert dependencies == _streams[hStream]._captured[-1:] and len(dependencyData) == numDependencies == 1
+    calls["early start"] += 1
     return (0,)
 
 

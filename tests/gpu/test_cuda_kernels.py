@@ -209,3 +209,10 @@ def test_random_net(seed, folder, cupy, monkeypatch):
     except demitasse.Error:
         return
     assert_close(net(**arrays), expected)
+
+
+@pytest.mark.parametrize("tiles", [1, 9, 72, 131, 133, 264, 288, 1000])
+def test_a_deep_sum_leaves_little_of_its_last_wave_empty(tiles):
+    room = 264 * gpu_algorithms._waves(tiles, 264, 10**6)
+    assert room // tiles * tiles >= 0.9 * room
+    assert gpu_algorithms._waves(tiles, 264, 16) == -(-tiles // 264)

@@ -158,3 +158,15 @@ def test_a_batch_on_its_way_never_lands_in_memory_that_was_freed(emulated):
     device.finish()
     device._side_stream.synchronize()
     assert (destination.whole == emulated.POISON).all()
+
+
+def test_every_kernel_but_a_warpgroups_starts_early(folder, emulated):
+    text = inputs(x=(200, 300)) + fully_connected("x", "a", 256) + layer("Softmax", "a", "b")
+    files = model(folder, text + fully_connected("b", "c", 256) + layer("Softmax", "c", "y"))
+    files.compile(device="cuda").save("net.plan")
+    net = demitasse.load("net.plan")
+    for _ in range(2):
+        files.check(net, x=normal(200, 300))
+    followers = ["warpgroup" in kernel.algorithm for kernel in net.memory.kernels[1:]]
+    assert any(followers)
+    assert emulated.calls["early start"] == followers.count(False) > 0
