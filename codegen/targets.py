@@ -63,6 +63,7 @@ _AVX = {
     "min": '__asm__("vminps %2, %1, %0" : "=v"(r) : "v"(b), "v"(a))',
 }
 _AVX2 = _AVX | {
+    "new_sum": '__asm__ volatile("vxorps %x0, %x0, %x0" : "=x"(r))',
     "load_part": '__asm__("vmaskmovps %1, %2, %0" : "=x"(r) : "m"(*(const loose *)p), "x"(LANE < (int)n))',
     "nonzero_lanes": '__asm__("vmovmskps %1, %0" : "=r"(r) : "x"(a != 0))',
 }

@@ -11,6 +11,9 @@ from demitasse.ir.ops import Window
 from demitasse.support.sizes import Size, hint, product, round_up
 
 _MOST_UNROLLED = 7  # columns of a window
+_FEW_REGISTERS = 16  # with more, a loop over a filter's rows was faster than writing them out
+_MOST_WRITTEN = 5  # rows and columns of such a filter
+_TILE_INSTRUCTIONS = 20  # beside its loads and products
 _BAND, _CHUNK = 8, 128  # rows and channels; measured on 3x3 windows
 _IN_ORDER = 64  # floats within which the processor's prefetcher does not mind the order of reads
 _PIXELS = 4  # in flight in the LRN kernel, so that a load never follows the store of the same floats too closely
@@ -24,6 +27,27 @@ def _columns(window: Window, pixels: int, span: int) -> list[int]:
 def _sends_for_rows(writer: Writer, windows: tuple[Window, ...]) -> bool:
     """Each pixel's prefetch is written out, and long strides would bring thousands."""
     return writer.streams and all(window.stride <= 2 for window in windows)
+
+
+def _written_out(writer: Writer, op: tuned.Stencil) -> tuned.Tile | None:
+    """Rows by pixels, if it is a depthwise filter that is faster with no loop over its taps."""
+    (vertical, horizontal), registers, (*_, height, width) = op.windows, writer.target.registers, writer.kernel.shape
+    is_small = all(w.size <= _MOST_WRITTEN and w.stride <= 2 and w.dilation == 1 for w in op.windows)
+    is_streamed = writer.streams and not writer.ring
+    is_short = op.function == "dot" and is_small and not writer.output.has_long_functions
+    if not is_short or is_streamed or registers > _FEW_REGISTERS:
+        return None
+
+    def instructions(tile: tuned.Tile) -> int:
+        loads = (tile.rows - 1 + vertical.size) * len(_columns(horizontal, tile.vectors, horizontal.span))
+        each = loads + (tile.rows * tile.vectors + 1) * vertical.size * horizontal.size + _TILE_INSTRUCTIONS
+        return math.ceil(hint(height) / tile.rows) * math.ceil(hint(width) / tile.vectors) * each
+
+    heights = (1, 2) if vertical.stride == 1 else (1,)
+    tiles = (tuned.Tile(rows, pixels) for rows in heights for pixels in range(8, 0, -1))
+    # Each of its rows holds its sums and one row of weights.
+    fitting = (tile for tile in tiles if tile.rows * (tile.vectors + horizontal.size) + 2 <= registers)
+    return min(fitting, key=instructions)
 
 
 def stencil(writer: Writer) -> Launch:
@@ -42,6 +66,8 @@ def stencil(writer: Writer) -> Launch:
 
     # Neighbouring pixels share columns, so the fewest loads for a row wins.
     pixels = min(filter(fits, range(8, 0, -1)), key=lambda count: -(-hint(width) // count) * (len(columns(count)) + 2))
+    if tile := _written_out(writer, op):
+        pixels = tile.vectors
     if op.function == "dot":
         writer.weights()
         arguments.written_strides += (op.outputs,)  # a run has more addresses than there are registers
@@ -55,6 +81,7 @@ def stencil(writer: Writer) -> Launch:
         "output": writer.output.function(arguments, [0, 2, 3, 1]),
         "in_registers": not writer.output.has_long_functions,
         "overhanging": overhanging,
+        "tile": tile,
         "function": op.function,
         "vertical": vertical,
         "horizontal": horizontal,
@@ -70,7 +97,7 @@ def stencil(writer: Writer) -> Launch:
     }
     tasks = writer.share(batch * height, writer.anchor.count * (vertical.size * horizontal.size + 4) // target.lanes)
     name = {"dot": "depthwise", "max": "max pool", "sum": "sum pool"}[op.function]
-    return Launch("stencil", f"{name} {vertical.size}x{horizontal.size}", tasks, variables)
+    return Launch("depthwise" if tile else "stencil", f"{name} {vertical.size}x{horizontal.size}", tasks, variables)
 
 
 def correlation(writer: Writer) -> Launch:

@@ -66,6 +66,8 @@ def chain_kernels(schedule: Schedule, threads: int, cache_bytes: int, force: boo
         stages = [*_stages(chained[place]), *_stages(chained[place + 1])]
         band = _FORCED_BAND if force else math.ceil(_LEAST_PIXELS / expected_shape(stages[-1].stores[0])[3])
         chain = Chain.of(stages, band)
+        if _fits(in_pairs := Chain.of(stages, band + band % 2), threads, cache_bytes):
+            chain = in_pairs  # a depthwise tile may have two rows
         pays = links[place] >= _SPILLING * threads * cache_bytes and _fits(chain, threads, cache_bytes)
         if len(stages) <= _MOST_STAGES and (force or pays):
             first = kernels.index(stages[0])
