@@ -9,7 +9,7 @@ from demitasse.ir import ops, tuned
 from demitasse.ir.schedule import Chain, Kernel, Schedule, rows_read, vertical_window
 from demitasse.support.sizes import hint
 
-_SPILLING = 0.5  # of the threads' caches: the least image that is worth keeping out of memory
+_SPILLING = 0.25  # of the threads' caches: the least image that is worth keeping out of memory
 _CACHE_SHARE = 0.5  # for a chain's rows and weights; more was slower
 _LEAST_PIXELS = 48  # in a band, so that few tiles are ragged
 _MOST_REPEATED = 1 / 16  # of an image's rows, where the threads' shares overlap
