@@ -24,6 +24,8 @@ from demitasse.support.errors import Error, listed, quoted, suggestion
 from demitasse.support.files import StrPath, refuse_overwriting
 from demitasse.support.sizes import hints, shape_text
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 class Origin(Protocol):
     """Where a net's programs come from: the compiler, or a plan file."""
@@ -54,10 +56,11 @@ class Net:
         self._names = list(origin.inputs)
         self._lock = new_lock()
         convert = as_floats if origin.gpu is None else partial(_for_gpu, origin.gpu)
-        self._converters = {
-            name: partial(_as_pixels, shape[1]) if name in origin.pixel_inputs else convert
+        self._converters = [
+            (name, partial(_as_pixels, shape[1]) if name in origin.pixel_inputs else convert)
             for name, shape in origin.inputs.items()
-        }
+        ]
+        self._bound_shapes: list[tuple[int, ...]] | None = None
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
@@ -89,14 +92,24 @@ class Net:
         """
         if arrays or list(named) != self._names:
             named = self._by_name(arrays, named)
-        inputs = {name: self._converters[name](name, array) for name, array in named.items()}
-        shapes = {name: array.shape for name, array in inputs.items()}
+        # A run leaves none of this code in the caches, so each line costs microseconds.
+        inputs, shapes = {}, []
+        for name, convert in self._converters:
+            inputs[name] = array = convert(name, named[name])
+            shapes.append(array.shape)
+        with self._lock:
+            if shapes != self._bound_shapes:
+                self._bind(shapes)
+            return self._executor.run(self._binding, inputs, self._state)
+
+    def _bind(self, given: list[tuple[int, ...]]) -> None:
+        self._bound_shapes = None  # a bind that fails may have freed the last one's arena
+        shapes = dict(zip(self._names, given, strict=True))
         for name in self._origin.pixel_inputs:
             batch, height, width, channels = shapes[name]
             shapes[name] = (batch, channels, height, width)
-        with self._lock:
-            session, binding = self._origin.bind(tuple(shapes.values()))
-            return session.executor.run(binding, inputs, self._state)
+        session, self._binding = self._origin.bind(tuple(shapes.values()))
+        self._executor, self._bound_shapes = session.executor, given
 
     def _by_name(self, arrays: tuple[ArrayLike, ...], named: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
         path, names = self._origin.path, self._names
@@ -141,6 +154,8 @@ def _as_pixels(channels: int, name: str, given: ArrayLike) -> Any:
 
 
 def as_floats(name: str, given: ArrayLike) -> Array:
+    if type(given) is np.ndarray and given.dtype is _FLOAT32 and given.flags.c_contiguous:
+        return given
     array: Array = _as_array(name, given)
     if array.dtype.kind not in "fiub":
         raise Error(f"input {quoted(name)} must hold real numbers, not {array.dtype}")

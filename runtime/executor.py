@@ -47,7 +47,7 @@ class Executor(ABC):
         self.program, self.threads = program, threads
         self._inputs = [(index, buffer.name) for index, buffer in enumerate(program.buffers) if buffer.kind == "input"]
         self._fault_buffers = [index for index, buffer in enumerate(program.buffers) if buffer.kind == "fault"]
-        self._pauses = program.pauses(checks_early)
+        self._pauses, self._whole = program.pauses(checks_early), (0, len(program.steps))
         self._arena_bytes = -1
         self._bindings: dict[Shapes, Binding] = {}
         self.step_seconds: list[float] | None = None  # while set, each step is run alone and its time added here
@@ -138,6 +138,9 @@ class Executor(ABC):
         """Returns the outputs' shapes if the data decides them."""
         if only is not None:
             self._stretch(only, Bindings(binding.symbols), binding.pointers)()
+            return {}
+        if not (self._pauses or self.interludes or self.step_seconds) and (whole := binding.stretches.get(self._whole)):
+            whole()
             return {}
         start, counts = 0, list[int]()
         for stop, count in self._pauses:
