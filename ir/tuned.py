@@ -67,9 +67,9 @@ class Gemm(Sliding):
     """An unpadded convolution of any rank, as an implicit matrix product; without windows, a plain one.
 
     Weights: (groups, panels, window positions * channels, panel width). If it is `sparse`, a tile skips each term that
-    is zero in all its rows. If it is `planar`, the input is row-major, and the weights have channels before positions.
-    With `pairs`, each element of both operands holds two bfloat16s. If it is `folded`, each output has two lanes of its
-    one panel, for the even and the odd terms, so that few outputs still fill the vectors.
+    is zero in all its rows. If it is `planar`, the input is row-major, and the weights have channels before positions;
+    in 2-D it may then be padded. With `pairs`, each element of both operands holds two bfloat16s. If it is `folded`,
+    each output has two lanes of its one panel, for the even and the odd terms, so that few outputs fill the vectors.
     """
 
     groups: int

@@ -50,6 +50,14 @@ def _in_spans(writer: Writer, tile: tuned.Tile, run: int, runs: int, sweep: Size
     return sum_floats + round_up(passes * pass_bytes // 4, LINE_FLOATS)
 
 
+def _with_borders(writer: Writer, op: tuned.Gemm) -> dict[str, Any]:
+    x, shape = writer.anchor.inputs[0], writer.kernel.shape
+    image, plane, row, column = writer.layouts[x].strides
+    writer.arguments.add(height=shape[2], width=shape[3], in_height=x.shape[2], in_width=x.shape[3])
+    writer.arguments.add(image_step=image, plane_step=plane, row_step=row, column_step=column)
+    return {"windows": op.windows, "planes": hint(x.shape[1])}
+
+
 def gemm(writer: Writer) -> Launch:
     op, x, arguments, target = writer.anchor.op, writer.anchor.inputs[0], writer.arguments, writer.target
     assert isinstance(op, tuned.Gemm)
@@ -134,10 +142,8 @@ def gemm(writer: Writer) -> Launch:
         "panel_ends": panel_ends(writer, results, outputs),
         "prefetches": prefetches,
     }
+    template = "sparse" if op.sparse else "gemm"
+    if any(window.before or window.after for window in op.windows):
+        template, variables = "bordered", variables | _with_borders(writer, op)
     kinds = [kind for kind, holds in {"sparse": op.sparse, "bf16": op.pairs, "folded": op.folded}.items() if holds]
-    return Launch(
-        "sparse" if op.sparse else "gemm",
-        " ".join([*kinds, "direct" if op.windows else "matmul", str(tile)]),
-        tasks,
-        variables,
-    )
+    return Launch(template, " ".join([*kinds, "direct" if op.windows else "matmul", str(tile)]), tasks, variables)

@@ -27,6 +27,7 @@ _MANY_ROWS = 32
 _MANY_USES = 4  # of weights in one run, as by time steps, which repay packing them anew
 _SEPARABLE = 8  # windows that share a pixel along each axis, from which pooling takes one axis at a time
 _FEW_PLANES = 8
+_DEEPEST_COPIED = 512  # terms of a window, whose copies are on the stack
 _LEAST_SPARSE = 32  # channels: with fewer, finding the zeros costs what skipping them saves
 _LEAST_TURNED = 256  # terms, beside which turning the sums back costs little
 _LEAST_FREE_EXTENT = 32  # a size left to run time is tuned for at least this, whatever size happened to come first
@@ -222,12 +223,23 @@ class _Chooser:
             filters = build.as_matrix(filters, 1)
         if choice.pairs:
             x, filters = packing.paired(x, 1), packing.paired(filters, 1)
-        x, windows = build.pad_for(x, windows)
+        if not (planar and self.borders(conv, choice)):
+            x, windows = build.pad_for(x, windows)
         kinds = {"sparse": choice.sparse, "planar": planar, "pairs": choice.pairs, "folded": choice.folded}
         weights = packing.panels(
             packing.folded(filters) if choice.folded else filters, groups, choice.tile.vectors * self.target.lanes
         )
         return tuned.Gemm(windows, outputs, groups, choice.tile, **kinds)(x, weights)
+
+    def borders(self, conv: Value, choice: costs.Choice) -> bool:
+        """Whether to leave a picture unpadded, and copy only the windows that overhang it."""
+        op, (x, filters) = conv.op, conv.inputs
+        assert isinstance(op, ops.Conv)
+        depth = hint(product(filters.shape[1:]))
+        if len(op.windows) != 2 or depth > _DEEPEST_COPIED or not _is_source(x):
+            return False
+        copying = costs.overhanging(self.target, expected_shape(conv), op.windows, depth, choice.tile)
+        return self.force or copying < costs.padded_copy(math.prod(expected_shape(x)))
 
     def crossed(self, conv: Value) -> Value | None:
         op, (x, filters) = conv.op, conv.inputs

@@ -45,6 +45,8 @@ _MASK_OVERHEAD = 40  # mostly the end of a loop that nothing can foresee
 _WIDEST_ROW = 12  # vectors
 _FOLDING_CYCLES = 0.5  # per vector of sums
 _ROUNDING_CYCLES = 3  # per vector
+_GATHERING_CYCLES = 2  # per element of a window that overhangs
+_STREAMING_CYCLES = 0.7  # per element, for a copy in order
 COPY_CYCLES = 1.5  # per element, for a copy that reorders them
 PADDING_CYCLES = 10_000  # for the steps that write zeros around the direct algorithm's input
 MOST_POINTS = 8  # per axis: beyond this, Winograd's rounding error passes 1e-5 of the largest output
@@ -129,6 +131,18 @@ def direct(target: Target, pixels: int, depth: int, outputs: int, groups: int, l
     product = _product(target, pixels, depth, outputs // groups, groups, live=live, sharers=sharers, swept=True)
     marking = product.sparse * groups * pixels * depth / target.lanes * _MARKING_CYCLES
     return replace(product, cycles=product.cycles + marking)
+
+
+def padded_copy(elements: int) -> float:
+    return PADDING_CYCLES + elements * _STREAMING_CYCLES
+
+
+def overhanging(target: Target, result: tuple[int, ...], windows: tuple[Window, ...], depth: int, tile: Tile) -> float:
+    """For copying the windows of each tile that has a pixel on the border, once for each panel."""
+    batch, outputs, height, width = result
+    rows, columns = (math.ceil(max(w.before, 0) / w.stride) + max(w.after, 0) // w.stride for w in windows)
+    pixels = min(rows * width + (columns + tile.rows - 1) * height, height * width)
+    return batch * pixels * math.ceil(outputs / tile.vectors / target.lanes) * depth * _GATHERING_CYCLES
 
 
 def folded(target: Target, pixels: int, depth: int, outputs: int, groups: int) -> Choice | None:

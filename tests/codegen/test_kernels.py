@@ -43,6 +43,17 @@ KERNELS = {
     "transposition": ("transposition", 37, layer("Permute", settings="permute_param { order: [0, 3, 2, 1] }")),
     "shuffle": ("interleaving", 38, conv("x", "a", 38) + layer("ShuffleChannel", "a", settings=TWO_GROUPS)),
     "planes": ("direct", 3, conv("x", "y", 20, "kernel_size: 2 pad: 1 stride: 2")),
+    "planes into padding": (
+        "direct",
+        3,
+        conv("x", "a", 40, "kernel_size: [3, 2] pad: [5, 3] stride: [1, 3] dilation: [2, 1]")
+        + conv("a", "y", 6, THREE + " stride: 3"),
+    ),
+    "planes in a chain": (
+        "> depthwise",
+        2,
+        conv("x", "a", 9, "kernel_size: [1, 3] pad: [0, 1] stride: [1, 3]") + conv("a", "y", 9, THREE + " group: 9"),
+    ),
     "grouped": ("direct", 18, conv("x", "y", 34, "kernel_size: 3 stride: 2 pad: 1 group: 2")),
     "winograd": ("winograd", 17, conv("x", "y", 35, THREE)),
     "dilated winograd": ("dilated winograd", 17, conv("x", "y", 35, "kernel_size: 3 pad: 3 dilation: 3")),
@@ -61,6 +72,9 @@ KERNELS = {
     ),
     "strided winograd": ("winograd", 3, conv("x", "y", 16, "kernel_size: 7 pad: 3 stride: 2")),
     "depthwise": ("depthwise", 21, conv("x", "y", 21, THREE + " group: 21")),
+    "overhanging depthwise": ("depthwise", 9, conv("x", "y", 9, "kernel_size: [2, 3] pad: [5, 4] group: 9")),
+    "strided depthwise": ("depthwise", 16, conv("x", "y", 16, "kernel_size: 5 pad: 2 stride: 2 group: 16")),
+    "dilated depthwise": ("depthwise", 9, conv("x", "y", 9, "kernel_size: 3 pad: 2 dilation: 2 group: 9")),
     "depthwise sigmoid": ("depthwise", 21, conv("x", "a", 21, THREE + " group: 21") + layer("Sigmoid", "a")),
     "chain": (" > depthwise 3x3 > sparse direct", 7, EXPANDED + conv("c", "y", 35)),
     "levelled chain": (

@@ -62,5 +62,15 @@ def test_products_are_crossed_only_where_adders_repay_the_packing():
     assert kinds(512, plain) == kinds(16, zen) == kinds(4096, zen) == kinds(512, zen, given) == {tuned.Gemm}
 
 
+@pytest.mark.parametrize(
+    ("side", "is_scaled", "is_copied"), [(512, False, False), (512, True, True), (24, False, True)]
+)
+def test_a_picture_is_padded_only_if_it_is_copied_anyway_or_is_mostly_border(side, is_scaled, is_copied):
+    picture, padded = given("x", 16, 3, side, side), windows(3, 2, 1, 1)
+    value = ops.Conv(padded)(picture * 2 if is_scaled else picture, parameter("w", 96, 3, 3, 3))
+    (op,) = chosen(value, TARGETS["x86-64-v3"])
+    assert op.windows == (windows(3, 2) if is_copied else padded)
+
+
 def test_elementwise_work_is_left_alone():
     assert_leaves_alone(lambda each: choose_algorithms(each, TARGETS["x86-64"]), graph(y=abs(x) + 1))
