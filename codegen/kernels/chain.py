@@ -10,7 +10,7 @@ from demitasse.codegen.targets import LINE_FLOATS
 from demitasse.ir import tuned
 from demitasse.ir.layout import Layout
 from demitasse.ir.schedule import Chain, vertical_window
-from demitasse.support.sizes import Size, ceil_div, maximum, round_up
+from demitasse.support.sizes import Size, ceil_div, maximum, minimum, round_up
 
 _HELD_FLOATS = 4  # that say which rows a ring holds
 
@@ -51,7 +51,8 @@ def chain(writer: Writer, names: Sequence[str], called: Sequence[Arguments]) -> 
         )
     own = [place.floats for theirs in called for place in theirs.pointers.values() if isinstance(place, Scratch)]
     rows = whole.shape[0] * whole.shape[2]
-    arguments.add(rows=rows, shared=floats)
+    tasks = minimum(round_up(ceil_div(rows, whole.bands[-1]), writer.threads), rows)
+    arguments.add(rows=rows, tasks=tasks, shared=floats)
     arguments.scratch(floats + reduce(maximum, [0, *own]))
     variables = {"stages": stages, "rings": whole.rings, "held_floats": _HELD_FLOATS}
-    return Launch("chain", " > ".join(names), ceil_div(rows, whole.bands[-1]), variables)
+    return Launch("chain", " > ".join(names), tasks, variables)
