@@ -26,6 +26,7 @@ _TILE_OVERHEAD = 25
 _SHARED_LINE_CYCLES = 5  # for a line of outputs that two panels write
 _COLD_PANELS = 3
 _SEARCH_CYCLES = 1  # to find the next term that is not zero
+_TALL = 1.5  # rows for each vector, beyond which a sparse tile waits on its scattered inputs
 _MARKING_CYCLES = 3  # per vector of inputs, to find its zeros
 _STRIDED_CYCLES = 1.5  # for a term whose inputs are on a line of their own, as in a packed product
 _CACHE_VECTORS_PER_CYCLE = 0.6  # from the outer caches
@@ -113,13 +114,15 @@ def _product(
         issuing = (2 * (arithmetic + loads) + _LIST_INSTRUCTIONS * sparse) / _INSTRUCTIONS_PER_CYCLE
         # No bound is ever quite hidden behind another.
         step = max(arithmetic, loads, streaming, issuing, _FMA_LATENCY) + (loads + streaming) / 16
-        step += _SEARCH_CYCLES * sparse
+        step += _SEARCH_CYCLES * sparse * max(tile.rows / tile.vectors / _TALL, 1)
         step += _STRIDED_CYCLES * cached
         panels = count * math.ceil(columns / width)
         each = depth * step * _live_share(tile.rows, live) + _TILE_OVERHEAD + 2 * arithmetic
         each += _SHARED_LINE_CYCLES * tile.rows * (swept and width < columns and width % LINE_FLOATS != 0)
-        compute = math.ceil(rows / tile.rows) * panels * each
-        idle = max(sharers * count / (math.ceil(rows / tile.rows) * panels), 1)
+        tiles = math.ceil(rows / tile.rows)
+        compute, idle = tiles * panels * each, max(sharers * count / (tiles * panels), 1)
+        if swept and tiles >= sharers >= 1 and not splits_weights(columns, rows):  # some threads have a tile more
+            idle = math.ceil(tiles / sharers) * sharers / tiles
         return idle * (compute if cached else _with_fetching(target, compute, panels, depth * width))
 
     tiles = (tile for tile in _tiles(target) if not one_panel or tile.vectors == math.ceil(columns / target.lanes))
