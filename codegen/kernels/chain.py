@@ -51,7 +51,8 @@ def chain(writer: Writer, names: Sequence[str], called: Sequence[Arguments]) -> 
         )
     own = [place.floats for theirs in called for place in theirs.pointers.values() if isinstance(place, Scratch)]
     rows = whole.shape[0] * whole.shape[2]
-    tasks = minimum(round_up(ceil_div(rows, whole.bands[-1]), writer.threads), rows)
+    # An even number, but the same for any threads: a crossed stage's last bits depend on where its bands start.
+    tasks = minimum(round_up(ceil_div(rows, whole.bands[-1]), 2), rows)
     arguments.add(rows=rows, tasks=tasks, shared=floats)
     arguments.scratch(floats + reduce(maximum, [0, *own]))
     variables = {"stages": stages, "rings": whole.rings, "held_floats": _HELD_FLOATS}
