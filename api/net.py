@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from demitasse.report import MemoryPlan, memory_plan
 from demitasse.runtime import machine
-from demitasse.runtime.executor import Binding, Shapes
+from demitasse.runtime.executor import Binding, Executor, Shapes
 from demitasse.runtime.locks import new_lock
 from demitasse.runtime.memory import NamedArrays
 from demitasse.runtime.native import Array
@@ -48,6 +48,14 @@ class Origin(Protocol):
         """All that a plan file would hold. Unless it is asked for `with_code`, it may lack its machine code."""
 
 
+class _LastCall:
+    """A copy of a net shares this, as it shares the arena that the binding points into."""
+
+    shapes: list[tuple[int, ...]] | None = None
+    executor: Executor
+    binding: Binding
+
+
 class Net:
     """A compiled net. `demitasse.compile` and `demitasse.load` make one; calling it runs it."""
 
@@ -60,7 +68,7 @@ class Net:
             (name, partial(_as_pixels, shape[1]) if name in origin.pixel_inputs else convert)
             for name, shape in origin.inputs.items()
         ]
-        self._bound_shapes: list[tuple[int, ...]] | None = None
+        self._last = _LastCall()
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
@@ -98,18 +106,18 @@ class Net:
             inputs[name] = array = convert(name, named[name])
             shapes.append(array.shape)
         with self._lock:
-            if shapes != self._bound_shapes:
+            if shapes != (last := self._last).shapes:
                 self._bind(shapes)
-            return self._executor.run(self._binding, inputs, self._state)
+            return last.executor.run(last.binding, inputs, self._state)
 
     def _bind(self, given: list[tuple[int, ...]]) -> None:
-        self._bound_shapes = None  # a bind that fails may have freed the last one's arena
+        self._last.shapes = None  # a bind that fails may have freed the last one's arena
         shapes = dict(zip(self._names, given, strict=True))
         for name in self._origin.pixel_inputs:
             batch, height, width, channels = shapes[name]
             shapes[name] = (batch, channels, height, width)
-        session, self._binding = self._origin.bind(tuple(shapes.values()))
-        self._executor, self._bound_shapes = session.executor, given
+        session, self._last.binding = self._origin.bind(tuple(shapes.values()))
+        self._last.executor, self._last.shapes = session.executor, given
 
     def _by_name(self, arrays: tuple[ArrayLike, ...], named: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
         path, names = self._origin.path, self._names

@@ -112,11 +112,11 @@ class _Chooser:
         sizes = (g.shape[1] // op.groups, product(value.shape[1:]), product([g.shape[0], *g.shape[2:]]))
         fills_tile = divides(4, sizes[0]) and (self.force or 2 * hint(sizes[0]) > gpu.WARPGROUP_TILE.rows)
         together = fills_tile and self.target.has_warpgroups and self.target.splits_floats
-        tile = gpu.WARPGROUP_TILE if together else self.tile(*hints(sizes), groups=op.groups)
+        tile = gpu.WARPGROUP_TILE if together else self.tile(*hints(sizes), groups=op.groups, in_waves=True)
         return self.in_parts(
             lambda parts: gpu.BlockFilters(op.windows, op.groups, tile, parts, together)(x, g),
             value.shape,
-            self.parts(tile, op.groups, *sizes),
+            self.parts(tile, op.groups, *sizes, in_waves=True),
         )
 
     def matmul(self, a: Value, b: Value) -> Value:
@@ -128,21 +128,27 @@ class _Chooser:
             self.parts(tile, 1, *shape, b.shape[0]),
         )
 
-    def tile(self, rows: int, columns: int, depth: int, *, groups: int, tiles: Sequence[Tile] = ()) -> Tile:
+    def tile(
+        self, rows: int, columns: int, depth: int, *, groups: int, tiles: Sequence[Tile] = (), in_waves: bool = False
+    ) -> Tile:
         def cost(tile: Tile) -> float:
             """In multiply-adds, for the busiest multiprocessor."""
-            parts, area = hint(self.parts(tile, groups, rows, columns, depth)), tile.rows * tile.vectors
+            parts = hint(self.parts(tile, groups, rows, columns, depth, in_waves=in_waves))
+            area = tile.rows * tile.vectors
             blocks = parts * groups * math.ceil(rows / tile.rows) * math.ceil(columns / tile.vectors)
             each = (area + _FETCH_COST * (tile.rows + tile.vectors)) * depth / parts + area * _FETCH_COST * 2
             return math.ceil(blocks / self.target.multiprocessors) * each
 
         return min(tiles or _TILES, key=cost)
 
-    def parts(self, tile: Tile, groups: int, rows: Size, columns: Size, depth: Size) -> Size:
-        """As many as fill the GPU, once or several times. If the sizes at hand need only one, so do all."""
+    def parts(self, tile: Tile, groups: int, rows: Size, columns: Size, depth: Size, *, in_waves: bool = False) -> Size:
+        """As many as fill the GPU. If the sizes at hand need only one, so do all.
+
+        It may be filled several times `in_waves`, but a result that grows with the batch would then swell the arena.
+        """
         blocks = maximum(groups * ceil_div(rows, tile.rows) * ceil_div(columns, tile.vectors), 1)
         wanted = self.target.multiprocessors * _BUSY_AREA // (tile.rows * tile.vectors)
-        if isinstance(blocks, int):
+        if in_waves and isinstance(blocks, int):
             wanted *= _waves(blocks, wanted, hint(depth))
         limits = (3, ceil_div(depth, gpu.STAGE)) if self.force else (wanted // blocks, depth // _LEAST_SHARE)
         parts = maximum(minimum(*limits), 1)

@@ -1,3 +1,4 @@
+import copy
 import gc
 import os
 import threading
@@ -65,6 +66,16 @@ def test_new_sizes_build_one_more_variant_and_no_more(files, monkeypatch):
     for shape in [(5, 3, 8, 8), (3, 3, 4, 31), (1, 3, 40, 5), (2, 3, 8, 8)]:
         files.check(net, data=normal(*shape))
     assert net(data=X[:0])["prob"].shape == (0, 5, 3, 3)
+
+
+def test_a_net_still_runs_after_its_copy_has_outgrown_their_arena(files):
+    net = files.compile()
+    files.check(net, data=X)
+    arena = net._last.executor._arena
+    copy.copy(net)(data=normal(300, 3, 8, 8))
+    arena[...] = 7
+    files.check(net, data=X)
+    assert (arena == 7).all()
 
 
 def test_chosen_outputs_and_shapes(files):
