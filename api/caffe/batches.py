@@ -1,7 +1,6 @@
 """Fitting a script's arrays to a net's batch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,22 +12,23 @@ from demitasse.support.errors import Error, quoted
 from demitasse.support.sizes import shape_text
 
 
-def _numbers(what: str, values: ArrayLike) -> Array:
-    with suppress(TypeError, ValueError):
+def _numbers(role: str, name: str, values: ArrayLike) -> Array:
+    try:
         array = np.asarray(values)
         return array if array.dtype.kind in "biuf" else array.astype(np.float32)
-    raise BadValue(f"{what} is not an array of numbers")
+    except (TypeError, ValueError):
+        raise BadValue(f"{role}{quoted(name)} is not an array of numbers") from None
 
 
-def copy_batch(what: str, blob: Array, values: ArrayLike) -> None:
-    array = _numbers(what, values)
+def copy_batch(role: str, name: str, blob: Array, values: ArrayLike) -> None:
+    array = _numbers(role, name, values)
     try:
         if array.shape[:1] != blob.shape[:1]:
             raise ValueError
         blob[...] = array
     except ValueError:
         raise Error(
-            f"{what} has shape {shape_text(array.shape)} but its blob is {shape_text(blob.shape)}; "
+            f"{role}{quoted(name)} has shape {shape_text(array.shape)} but its blob is {shape_text(blob.shape)}; "
             "reshape the blob first, or use forward_all for another batch size"
         ) from None
 
@@ -39,7 +39,7 @@ def in_batches(
     run: Callable[[dict[str, Array]], Sequence[dict[str, Array]]],
 ) -> list[dict[str, Array]]:
     """Run on any number of items, a batch at a time; the last batch is padded with zeros."""
-    arrays = {name: _numbers(quoted(name), values) for name, values in given.items()}
+    arrays = {name: _numbers("", name, values) for name, values in given.items()}
     if not arrays or not all(array.ndim for array in arrays.values()) or not (batch := blobs[next(iter(arrays))].num):
         raise Error("to run in batches, a net needs inputs, and each needs a first axis to hold its items")
     counts = {len(array) for array in arrays.values()}

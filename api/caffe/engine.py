@@ -217,13 +217,15 @@ class Engine:
             self._catch_up()
         self._begin_pass()
         self.will_change(self._mutable)
-        with self._naming_records():
+        try:
             self.open.forward(
                 self._everything if positions is None else positions,
                 self.store.blobs,
                 self.store.arrays,
                 observer=observer,
             )
+        except IndexFault as fault:
+            raise self._naming_its_record(fault) from None
 
     def backward(self, positions: range | None = None, observer: Observer | None = None) -> None:
         self._catch_up()
@@ -245,7 +247,7 @@ class Engine:
         """Run a fast program, which may update the `learned` parameters. False if it would hide what must be seen."""
         if not self.can_fuse:
             return False
-        if wanted := self._begin_pass().union(also) & self._computed - self._stored:
+        if wanted := (self._begin_pass().union(also) & self._computed) - self._stored:
             if len(self._stored) + len(wanted) > self._most_stored:
                 return False
             self._stored |= wanted
@@ -265,8 +267,10 @@ class Engine:
         state = {name: store.arrays.memories[name].copy() for name in store.recalled if name in store.arrays}
         if learned or self._mutable:
             self.will_change([*learned, *self._mutable])
-        with self._naming_records():
+        try:
             run_into(self._fast[program], store.blobs, store.arrays, self._look_ahead, interludes)
+        except IndexFault as fault:
+            raise self._naming_its_record(fault) from None
         self._last = _Pass(state, lacks_diffs=not is_forward)
         for host in self._after:
             host.forward()
@@ -298,17 +302,13 @@ class Engine:
         for memory in self._as_last_run.keys() & self._keys:
             self._as_last_run[memory][...] = memory.array
 
-    @contextmanager
-    def _naming_records(self) -> Iterator[None]:
-        try:
-            yield
-        except IndexFault as fault:
-            for host in self.store.sources:
-                for top in host.tops[::-1]:
-                    for place in np.argwhere(np.trunc(top.array) == np.trunc(fault.index))[:1]:
-                        record = quoted(host.source.keys()[place[0]])
-                        raise Error(f"{fault}; it is in record {record} of layer {quoted(host.name)}") from None
-            raise
+    def _naming_its_record(self, fault: IndexFault) -> Error:
+        for host in self.store.sources:
+            for top in host.tops[::-1]:
+                for place in np.argwhere(np.trunc(top.array) == np.trunc(fault.index))[:1]:
+                    record = quoted(host.source.keys()[place[0]])
+                    return Error(f"{fault}; it is in record {record} of layer {quoted(host.name)}")
+        return fault
 
     # Replays, which change nothing but what was missing
 

@@ -202,7 +202,7 @@ class Net:
                 raise Error(f"{self._definition.path}: there is no blob {quoted(name)}{suggestion(name, self.blobs)}")
 
     def _check_inputs(self, given: Iterable[str]) -> None:
-        if set(given := list(given)) != set(self.inputs):
+        if (given := list(given)) != self.inputs and set(given) != set(self.inputs):
             raise Error(
                 f"{self._definition.path}: its inputs are {listed(self.inputs)}, but {listed(given)} were given"
             )
@@ -221,8 +221,8 @@ class Net:
             for name, values in inputs.items():
                 if positions:
                     engine.expose(self._store.blobs[name])
-                copy_batch(f"input {quoted(name)}", self._store.blobs[name].array, values)
-        engine.forward(positions, [self._store.blobs[name] for name in blobs or ()])
+                copy_batch("input ", name, self._store.blobs[name].array, values)
+        engine.forward(positions, [self._store.blobs[name] for name in blobs] if blobs else ())
         if blobs or positions:
             return {name: self.blobs[name].data for name in names}
         return {name: self._store.blobs[name].array for name in names}
@@ -238,7 +238,7 @@ class Net:
                 f"{self._definition.path}: its outputs are {listed(self.outputs)}, but {listed(tops)} were given"
             )
         for name, values in tops.items():
-            copy_batch(f"the diff of {quoted(name)}", self.blobs[name].diff, values)
+            copy_batch("the diff of ", name, self.blobs[name].diff, values)
         self._engine.backward(self._between(end, start))
         return {name: self.blobs[name].diff for name in (*names, *(diffs or ()))}
 
